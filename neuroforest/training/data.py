@@ -1,0 +1,86 @@
+"""Data in memory: as the user gave it (`Dataset`) and as a model sees it (`Task`, `Rows`)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+Kind = Literal["table", "signal", "image"]
+Inputs = pd.DataFrame | np.ndarray
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows as they were read.
+
+    `inputs` is a table, signals [N, channels, length] or images [N, channels, height, width].
+    `targets` holds labels of any type, or numbers to regress on. Rows of one group stay on one side of
+    every split. `test` is the test set that came with the data, if any.
+    """
+
+    inputs: Inputs
+    targets: np.ndarray
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    test: Dataset | None = None
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, index: np.ndarray) -> Dataset:
+        return Dataset(
+            self.inputs.iloc[index] if isinstance(self.inputs, pd.DataFrame) else self.inputs[index],
+            self.targets[index],
+            None if self.weights is None else self.weights[index],
+            None if self.groups is None else self.groups[index],
+        )
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a recipe knows of the data. It is saved with the model."""
+
+    kind: Kind
+    shape: tuple[int, ...]  # of one row: (features,), (channels, length) or (channels, height, width)
+    outputs: int  # classes, or 1 for regression
+    rows: int  # training rows
+    regression: bool = False
+    numbers: int = 0  # a table's first `numbers` features are continuous; the rest are 0 or 1
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded rows, or one batch of them.
+
+    In a batch, `x` is float32 on the model's device: standardised for tables and signals, in [0, 1] for
+    images. `y` is int64 classes [N] or standardised float32 values [N, 1]. `weights` [N] averages 1.
+    """
+
+    x: Tensor  # images stay uint8 until a batch is taken
+    y: Tensor
+    weights: Tensor
+    device: torch.device  # where batches go; the rows themselves are there too if they fit
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def batch(self, index: Tensor | slice) -> Rows:
+        x, y, weights = (tensor[index].to(self.device) for tensor in (self.x, self.y, self.weights))
+        return Rows(as_float(x), y, weights, self.device)
+
+    def batches(self, size: int = 1024) -> Iterator[Rows]:
+        return (self.batch(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def sample(self, count: int) -> Rows:
+        """A batch of at most `count` different rows, drawn at random."""
+        return self.batch(torch.randperm(len(self))[:count])
+
+
+def as_float(x: Tensor) -> Tensor:
+    return x / 255 if x.dtype == torch.uint8 else x

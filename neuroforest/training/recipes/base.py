@@ -1,0 +1,102 @@
+"""What a model tells the training loop."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from neuroforest.training.data import Kind, Rows, Task
+from neuroforest.training.optimizers import warm_cosine
+from neuroforest.training.options import Options, checked_values
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+ModelT = TypeVar("ModelT", bound=nn.Module)
+
+
+class Recipe(ABC, Generic[OptionsT, ModelT]):
+    """How one kind of model is built, trained and explained.
+
+    A recipe holds no state but `options` and `task`; whatever is learnt lives in the model's `state_dict`.
+    On a GPU, `augment`, `loss` and `after_step` are captured once in a CUDA graph and replayed, so they
+    must not wait for the device, nor read Python values that change during training.
+    """
+
+    name: ClassVar[str]
+    options_type: ClassVar[type[Options]]
+    kinds: ClassVar[tuple[Kind, ...]] = ("table",)  # other inputs arrive flattened, as a table
+    regresses: ClassVar[bool] = False
+
+    def __init__(self, options: OptionsT, task: Task) -> None:
+        self.task = task
+        given = replace(options, **checked_values(options))
+        chosen = {name: value for name, value in self.defaults(given).items() if getattr(given, name) is None}
+        self.options = replace(given, **chosen)
+
+    # Building
+
+    @abstractmethod
+    def defaults(self, given: OptionsT) -> dict[str, Any]:
+        """A value for every option that may be None, chosen from `self.task` and the options given."""
+
+    @abstractmethod
+    def build(self) -> ModelT:
+        """A new model on the CPU, from `self.options` and `self.task` alone: loading calls this too."""
+
+    def initialize(self, model: ModelT, rows: Rows) -> None:
+        """Set starting values that depend on the training rows. Runs without gradients."""
+
+    # Training
+
+    @abstractmethod
+    def optimizers(self, model: ModelT) -> list[Optimizer]:
+        """One `make_optimizer` for each phase. On every batch, each in turn takes a step on a fresh loss."""
+
+    def schedule(self, progress: float) -> float:
+        """The share of the peak learning rates to use, as `progress` goes from 0 to 1."""
+        return warm_cosine(progress)
+
+    def augment(self, x: Tensor) -> Tensor:
+        """A training batch's inputs, changed at random."""
+        return x
+
+    @abstractmethod
+    def loss(self, model: ModelT, batch: Rows, phase: int) -> Tensor:
+        """The scalar that optimiser `phase` lowers, with each row weighed by `batch.weights`."""
+
+    def after_step(self, model: ModelT, optimizer: Optimizer) -> None:
+        """Runs without gradients after each optimiser step."""
+
+    def before_epoch(self, model: ModelT, epoch: int) -> None:
+        """Runs before each epoch, counted from 0. Change buffers in place, so that a graph sees it."""
+
+    def finish(self, model: ModelT, rows: Rows) -> None:
+        """Runs once on the model that is kept, with the training rows."""
+
+    # Using and explaining. These, like `finish`, run in eval mode without gradients.
+
+    @abstractmethod
+    def predict(self, model: ModelT, x: Tensor) -> Tensor:
+        """Class probabilities [B, classes], or standardised values [B, 1]."""
+
+    @abstractmethod
+    def leaf_reach(self, model: ModelT, x: Tensor) -> Tensor:
+        """How much of each row reaches each leaf [B, leaves] of the one tree that gets drawn."""
+
+    def split_features(self, model: ModelT) -> Tensor | None:
+        """That tree's weights on the input features [nodes, features], if its splits are linear in them."""
+        return None
+
+    def metrics(self, model: ModelT, rows: Rows) -> dict[str, Any]:
+        """Further entries for metrics.json, measured on the held-out rows."""
+        return {}
+
+    def pictures(self, model: ModelT, rows: Rows, classes: list[str]) -> dict[str, Figure]:
+        """Further pictures of the held-out rows, by file name without the extension."""
+        return {}
