@@ -1,0 +1,87 @@
+// Lets a bound function take tensors as Buffer, (device, stream) as Stream and a gate's number as Gate.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <iterator>
+
+#include "buffer.h"
+#include "gates.h"
+
+namespace nf {
+
+using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
+
+// Python objects that every call needs. They are never released: the module lives as long as the process.
+struct TorchNames {
+  static constexpr const char* kDTypes[] = {"float32", "float64", "bfloat16", "float16", "int32", "int64", "uint8"};
+  PyObject* dtypes[std::size(kDTypes)];
+  PyObject* data_ptr = PyUnicode_InternFromString("data_ptr");
+  PyObject* dtype = PyUnicode_InternFromString("dtype");
+  PyObject* is_contiguous = PyUnicode_InternFromString("is_contiguous");
+
+  TorchNames() {
+    auto torch = pybind11::module_::import("torch");
+    for (size_t i = 0; i < std::size(kDTypes); i++) dtypes[i] = torch.attr(kDTypes[i]).ptr();
+  }
+
+  static const TorchNames& get() {
+    PYBIND11_CONSTINIT static pybind11::gil_safe_call_once_and_store<TorchNames> names;
+    return names.call_once_and_store_result([] { return TorchNames(); }).get_stored();
+  }
+};
+
+}  // namespace nf
+
+namespace pybind11::detail {
+
+template <>
+struct type_caster<nf::DType> {
+  PYBIND11_TYPE_CASTER(nf::DType, const_name("torch.dtype"));
+
+  bool load(handle source, bool) {
+    const auto& names = nf::TorchNames::get();
+    for (size_t i = 0; i < std::size(names.dtypes); i++) {
+      value = nf::DType(i);
+      if (source.ptr() == names.dtypes[i]) return true;
+    }
+    return false;
+  }
+};
+
+template <>
+struct type_caster<nf::Buffer> {
+  PYBIND11_TYPE_CASTER(nf::Buffer, const_name("torch.Tensor | None"));
+
+  bool load(handle source, bool) {
+    if (source.is_none()) return true;
+    const auto& names = nf::TorchNames::get();
+    if (!source.attr(names.is_contiguous)().cast<bool>()) throw value_error("kernels take contiguous tensors");
+    value.data = reinterpret_cast<void*>(source.attr(names.data_ptr)().cast<uintptr_t>());
+    value.dtype = source.attr(names.dtype).cast<nf::DType>();
+    return true;
+  }
+};
+
+template <>
+struct type_caster<nf::Stream> {
+  PYBIND11_TYPE_CASTER(nf::Stream, const_name("tuple[int, int]"));
+
+  bool load(handle source, bool) {
+    auto [device, stream] = source.cast<std::pair<int, uintptr_t>>();
+    value = {device, reinterpret_cast<void*>(stream)};
+    return true;
+  }
+};
+
+template <>
+struct type_caster<nf::Gate> {
+  PYBIND11_TYPE_CASTER(nf::Gate, const_name("int"));
+
+  bool load(handle source, bool) {
+    value = nf::Gate(source.cast<int>());
+    return true;
+  }
+};
+
+}  // namespace pybind11::detail

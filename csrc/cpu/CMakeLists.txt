@@ -1,0 +1,1 @@
+pybind11_add_module(_neuroforest_cpu NO_EXTRAS bindings.cpp)

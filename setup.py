@@ -1,0 +1,73 @@
+"""Builds the native modules with CMake and ninja. Neither links libtorch, so torch is not needed here."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pybind11
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path(__file__).parent.resolve()
+DEFAULT_ARCHITECTURES = "7.5 8.0+PTX 9.0"
+
+
+def find_nvcc() -> str | None:
+    """CMake's own search takes a broken toolchain for a missing one, and would hide it."""
+    if os.environ.get("NEUROFOREST_BUILD_CUDA") == "0":
+        return None
+    home = os.environ.get("CUDA_HOME")
+    places = [home and f"{home}/bin/nvcc", "nvcc", "/usr/local/cuda/bin/nvcc"]
+    return next(filter(None, (shutil.which(place) for place in places if place)), None)
+
+
+def present_architectures() -> str:
+    if not shutil.which("nvidia-smi"):
+        return ""
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True)
+    return answer.stdout.strip() if answer.returncode == 0 else ""
+
+
+def cuda_architectures() -> list[str]:
+    """CMake's names for the architectures to build: 8.0+PTX is 80-real and 80-virtual."""
+    wanted = os.environ.get("TORCH_CUDA_ARCH_LIST") or present_architectures() or DEFAULT_ARCHITECTURES
+    names = set()
+    for entry in wanted.replace(";", " ").replace(",", " ").split():
+        match = re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", entry)
+        if not match:
+            raise SystemExit(f"TORCH_CUDA_ARCH_LIST takes entries such as 8.0 or 9.0+PTX, not {entry!r}")
+        number = match[1] + match[2]
+        names.add("90a-real" if number == "90" else f"{number}-real")  # wgmma needs the "a"
+        if match[3]:
+            names.add(f"{number}-virtual")
+    return sorted(names)
+
+
+class CMakeBuild(build_ext):
+    def build_extensions(self) -> None:
+        output = Path(self.get_ext_fullpath(self.extensions[0].name)).parent.resolve()
+        settings = {
+            "CMAKE_BUILD_TYPE": "Release",
+            "CMAKE_LIBRARY_OUTPUT_DIRECTORY": output,
+            "Python_EXECUTABLE": sys.executable,
+            "pybind11_DIR": pybind11.get_cmake_dir(),
+        }
+        if NVCC:
+            settings["CMAKE_CUDA_COMPILER"] = NVCC
+            settings["CMAKE_CUDA_ARCHITECTURES"] = ";".join(cuda_architectures())
+        # pip's build environment moves on every install, which would leave CMake's cache stale.
+        configure = ["cmake", "--fresh", "-G", "Ninja", "-S", str(ROOT), "-B", self.build_temp]
+        self.spawn(configure + [f"-D{name}={value}" for name, value in settings.items()])
+        for stale in output.glob("_neuroforest_cuda.*") if not NVCC else ():
+            stale.unlink()
+        self.spawn(["cmake", "--build", self.build_temp])
+
+
+NVCC = find_nvcc()
+# The modules sit beside the package, so that a source checkout on sys.path still finds the installed ones.
+MODULES = ["_neuroforest_cpu", "_neuroforest_cuda"] if NVCC else ["_neuroforest_cpu"]
+setup(ext_modules=[Extension(name, sources=[]) for name in MODULES], cmdclass={"build_ext": CMakeBuild})
