@@ -1,0 +1,78 @@
+"""The forest ops by their definitions. Shapes are in neuroforest.backends.shapes."""
+
+import torch
+from torch import Tensor
+
+from neuroforest.backends.reference.gates import split
+from neuroforest.backends.shapes import output_dtype
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def _reach(levels: list[Tensor], gate: int) -> Tensor:
+    """Leaf probabilities from each level's logits, root first."""
+    reach = torch.ones_like(levels[0])
+    for level in levels:
+        left, right = split(level, gate)
+        reach = torch.stack([reach * left, reach * right], -1).flatten(-2)
+    return reach
+
+
+def _levels(logits: Tensor) -> list[Tensor]:
+    depth = int(logits.shape[-1]).bit_length()
+    return list(logits.split([2**level for level in range(depth)], -1))
+
+
+def _mix(reach: Tensor, leaves: Tensor, tree_weights: Tensor | None, per_tree: bool) -> Tensor:
+    if tree_weights is not None:
+        reach = reach * tree_weights[..., None]
+    head = "h" if leaves.dim() == 4 else ""
+    if per_tree:
+        return torch.einsum(f"b{head}tl,{head}tlc->b{head}tc", reach, _wide(leaves))
+    return torch.einsum(f"b{head}tl,{head}tlc->b{head}c", reach, _wide(leaves)) / leaves.shape[-3]
+
+
+def forest(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    leaves: Tensor,
+    tree_weights: Tensor | None,
+    gate: int,
+    per_tree: bool,
+    autocast: torch.dtype | None,
+) -> Tensor:
+    logits = (_wide(x) @ _wide(weight).flatten(0, -2).T).unflatten(1, weight.shape[:-1])
+    if bias is not None:
+        logits = logits + bias
+    return _mix(_reach(_levels(logits), gate), leaves, tree_weights, per_tree).to(output_dtype(x, autocast))
+
+
+def forest_from_logits(
+    logits: Tensor,
+    leaves: Tensor,
+    tree_weights: Tensor | None,
+    gate: int,
+    per_tree: bool,
+    autocast: torch.dtype | None,
+) -> Tensor:
+    reach = _reach(_levels(_wide(logits)), gate)
+    return _mix(reach, leaves, tree_weights, per_tree).to(output_dtype(logits, autocast))
+
+
+def oblivious_forest(
+    logits: Tensor,
+    leaves: Tensor,
+    tree_weights: Tensor | None,
+    gate: int,
+    per_tree: bool,
+    autocast: torch.dtype | None,
+) -> Tensor:
+    reach = _reach(list(_wide(logits).split(1, -1)), gate)
+    return _mix(reach, leaves, tree_weights, per_tree).to(output_dtype(logits, autocast))
+
+
+def leaf_reach(logits: Tensor, gate: int, autocast: torch.dtype | None) -> Tensor:
+    return _reach(_levels(_wide(logits)), gate).to(output_dtype(logits, autocast))

@@ -1,0 +1,175 @@
+"""The soft-forest ops. Nodes are breadth-first, and a gate is the probability of going left."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from neuroforest.backends.shapes import empty_output, empty_reach
+from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape, gate_number
+from neuroforest.ops.dispatch import Op
+
+_MIX = "Tensor leaves, Tensor? tree_weights"
+_OPTIONS = "int gate, bool per_tree, ScalarType? autocast"
+_OPTIONAL = ("bias", "tree_weights")
+
+
+def _fake_mix(
+    rows: Tensor,
+    leaves: Tensor,
+    weights: Tensor | None,
+    gate: int,
+    per_tree: bool,
+    autocast: torch.dtype | None,
+) -> Tensor:
+    return empty_output(rows, leaves, per_tree, autocast)
+
+
+_forest = Op(
+    "forest",
+    "forest",
+    f"Tensor x, Tensor weight, Tensor? bias, {_MIX}",
+    _OPTIONS,
+    lambda x, weight, bias, *rest: _fake_mix(x, *rest),
+)
+_from_logits = Op("forest_from_logits", "forest", f"Tensor logits, {_MIX}", _OPTIONS, _fake_mix)
+_oblivious = Op("oblivious_forest", "forest", f"Tensor logits, {_MIX}", _OPTIONS, _fake_mix)
+_leaf_reach = Op(
+    "leaf_reach",
+    "forest",
+    "Tensor logits",
+    "int gate, ScalarType? autocast",
+    lambda logits, gate, autocast: empty_reach(logits, autocast),
+)
+
+
+def _depth_of(count: int) -> int | None:
+    # Comparisons, unlike bit tricks, also work on the compiler's symbolic sizes.
+    for depth in range(1, MAX_DEPTH + 1):
+        if count == 1 << depth:
+            return depth
+    return None
+
+
+def _check_leaves(leaves: Tensor, allow_heads: bool) -> int:
+    shape = leaves.shape
+    if len(shape) != 3 and not (allow_heads and len(shape) == 4):
+        heads = " or [heads, trees, 2**depth, outputs]" if allow_heads else ""
+        raise ValueError(f"leaves must have shape [trees, 2**depth, outputs]{heads}, got {list(shape)}")
+    depth = _depth_of(shape[-2])
+    if depth is None:
+        raise ValueError(f"leaves must have 2**depth rows per tree, depth 1 to {MAX_DEPTH}, got {shape[-2]}")
+    if leaves.numel() == 0:
+        raise ValueError(f"leaves must have at least one head, tree and output, got shape {list(shape)}")
+    return depth
+
+
+def _as_rows(tensor: Tensor, batch: torch.Size) -> Tensor:
+    """Fold the leading dimensions into one. The usual call has one already, and gets no extra autograd node."""
+    return tensor if len(batch) == 1 else tensor.reshape(math.prod(batch), *tensor.shape[len(batch) :])
+
+
+def _as_batch(rows: Tensor, batch: torch.Size) -> Tensor:
+    return rows if len(batch) == 1 else rows.reshape(*batch, *rows.shape[1:])
+
+
+def _weight_rows(tree_weights: Tensor | None, batch: torch.Size, leaves: Tensor) -> Tensor | None:
+    if tree_weights is None:
+        return None
+    trees = leaves.shape[:-2]
+    full, given = (*batch, *trees), tree_weights.shape
+    if given != full:
+        fits = len(trees) <= len(given) <= len(full) and given[-len(trees) :] == trees
+        if not fits or any(size != 1 and size != wanted for size, wanted in zip(given[::-1], full[::-1])):
+            raise ValueError(
+                f"tree_weights must have shape {list(full)}, or broadcast to it over the batch, got {list(given)}"
+            )
+        tree_weights = tree_weights.expand(full)
+    return _as_rows(tree_weights, batch)
+
+
+def forest(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    leaves: Tensor,
+    *,
+    gate: str = "sigmoid",
+    tree_weights: Tensor | None = None,
+    per_tree: bool = False,
+) -> Tensor:
+    """The mean output of T soft trees with affine splits, L leaves each.
+
+    A leading axis H on `weight`, `bias` and `leaves` runs H forests at once and gives [..., H, C].
+
+    Args:
+        x: [..., F]
+        weight: [T, L-1, F]
+        bias: [T, L-1] or None
+        leaves: [T, L, C]
+        gate: "sigmoid", "smoothstep", "entmoid15", "hard" or "hard_softsign"
+        tree_weights: [..., T], or [..., H, T] with heads. Multiplies each tree's output.
+        per_tree: keep the terms of the mean, undivided, and give [..., T, C]
+
+    Returns:
+        [..., C]
+    """
+    names = ("x", "weight", "bias", "leaves", "tree_weights")
+    autocast = check_floats(names, (x, weight, bias, leaves, tree_weights), _OPTIONAL)
+    nodes = (*leaves.shape[:-2], (1 << _check_leaves(leaves, allow_heads=True)) - 1)
+    if x.dim() == 0:
+        raise ValueError("x must have shape [..., features], got a scalar")
+    check_shape("weight", weight, (*nodes, x.shape[-1]), "[trees, leaves - 1, features of x]")
+    if bias is not None:
+        check_shape("bias", bias, nodes, "[trees, leaves - 1]")
+    batch = x.shape[:-1]
+    tensors = (_as_rows(x, batch), weight, bias, leaves, _weight_rows(tree_weights, batch, leaves))
+    return _as_batch(_forest(tensors, gate_number(gate), bool(per_tree), autocast), batch)
+
+
+def _mix_logits(
+    oblivious: bool, logits: Tensor, leaves: Tensor, gate: str, tree_weights: Tensor | None, per_tree: bool
+) -> Tensor:
+    autocast = check_floats(("logits", "leaves", "tree_weights"), (logits, leaves, tree_weights), _OPTIONAL)
+    depth = _check_leaves(leaves, allow_heads=False)
+    op, width, meaning = (_oblivious, depth, "depth") if oblivious else (_from_logits, 2**depth - 1, "leaves - 1")
+    batch = logits.shape[:-2]
+    check_shape("logits", logits, (*batch, leaves.shape[0], width), f"[..., trees, {meaning}]")
+    tensors = (_as_rows(logits, batch), leaves, _weight_rows(tree_weights, batch, leaves))
+    return _as_batch(op(tensors, gate_number(gate), bool(per_tree), autocast), batch)
+
+
+def forest_from_logits(
+    logits: Tensor,
+    leaves: Tensor,
+    *,
+    gate: str = "sigmoid",
+    tree_weights: Tensor | None = None,
+    per_tree: bool = False,
+) -> Tensor:
+    """`forest` for splits of your own: logits [..., T, L-1] and leaves [T, L, C] give [..., C]."""
+    return _mix_logits(False, logits, leaves, gate, tree_weights, per_tree)
+
+
+def oblivious_forest(
+    logits: Tensor,
+    leaves: Tensor,
+    *,
+    gate: str = "sigmoid",
+    tree_weights: Tensor | None = None,
+    per_tree: bool = False,
+) -> Tensor:
+    """Trees with one split per level: logits [..., T, depth], root first, and leaves [T, L, C] give [..., C]."""
+    return _mix_logits(True, logits, leaves, gate, tree_weights, per_tree)
+
+
+def leaf_reach(logits: Tensor, *, gate: str = "sigmoid") -> Tensor:
+    """The probability of reaching each leaf: logits [..., T, L-1] give [..., T, L]."""
+    autocast = check_floats(("logits",), (logits,))
+    if logits.dim() < 2 or logits.shape[-2] == 0 or _depth_of(logits.shape[-1] + 1) is None:
+        raise ValueError(
+            f"logits must have shape [..., trees, 2**depth - 1], with at least one tree and depth 1 to {MAX_DEPTH}, "
+            f"got {list(logits.shape)}"
+        )
+    batch = logits.shape[:-2]
+    return _as_batch(_leaf_reach((_as_rows(logits, batch),), gate_number(gate), autocast), batch)

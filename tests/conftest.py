@@ -1,0 +1,31 @@
+"""Fixtures that run a test on every back end that can run here, and skip the rest visibly."""
+
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.targets import TARGETS
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=list(TARGETS))
+def target(request):
+    """Forces one back end for the test. Put tensors on `target.device`."""
+    with TARGETS[request.param].active() as chosen:
+        yield chosen
