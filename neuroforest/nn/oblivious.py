@@ -1,0 +1,95 @@
+"""The layer of NODE (Popov, Morozov and Babenko): oblivious trees that learn which feature each level tests."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from neuroforest import ops
+from neuroforest.nn.base import ForestLayer
+from neuroforest.nn.entmax import entmax15
+from neuroforest.nn.probability import at_least_fp32
+
+# initialize_from takes as many trees at a time as keep their feature values within this many elements.
+BLOCK_ELEMENTS = 1 << 22
+
+# After initialize_from, the farthest row's logit. Smoothstep is flat beyond 1/2.
+WIDEST_LOGIT = {"sigmoid": 1.0, "smoothstep": 0.25, "entmoid15": 1.0, "hard": 1.0, "hard_softsign": 1.0}
+
+
+class ObliviousForest(ForestLayer):
+    """Maps [..., in_features] to [..., out_features], the mean of `trees` trees with one split per level.
+
+    A level's logit is (x . entmax15(feature_scores) - threshold) / exp(log_temperature).
+
+    Attributes:
+        feature_scores: [trees, depth, in_features], root first
+        threshold, log_temperature: [trees, depth]
+        leaves: [trees, 2**depth, out_features]
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        *,
+        trees: int = 128,
+        depth: int = 6,
+        gate: str = "entmoid15",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(in_features, out_features, trees, depth, gate)
+
+        def parameter(*shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(trees, *shape, device=device, dtype=dtype))
+
+        self.feature_scores = parameter(depth, in_features)
+        self.threshold = parameter(depth)
+        self.log_temperature = parameter(depth)
+        self.leaves = parameter(2**self.depth, out_features)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw splits that suit standardised input. `initialize_from` fits them to any other."""
+        nn.init.uniform_(self.feature_scores)
+        nn.init.normal_(self.threshold, std=self.in_features**-0.5)
+        nn.init.constant_(self.log_temperature, -math.log(WIDEST_LOGIT[self.gate]))
+        nn.init.normal_(self.leaves)
+
+    @torch.no_grad()
+    def initialize_from(self, x: Tensor) -> None:
+        """Put each threshold at a random quantile of x, and set each temperature so that no row saturates its gate.
+
+        Only parameters change, and nothing runs by itself on a first batch, so a loaded model stays as it was saved.
+        """
+        choice = self.feature_choice()
+        rows = self.sample_rows(x).to(choice.dtype)
+        block = max(1, BLOCK_ELEMENTS // (len(rows) * self.depth))
+        for start in range(0, self.trees, block):
+            trees = slice(start, start + block)
+            with torch.autocast(rows.device.type, enabled=False):
+                values = choice[trees] @ rows.T
+            # A random row's value is a uniformly random quantile, found with no sort.
+            picks = torch.randint(len(rows), (*values.shape[:2], 1), device=rows.device)
+            threshold = values.gather(-1, picks).squeeze(-1)
+            widest = (values - threshold[..., None]).abs().amax(-1)
+            varies = widest > torch.finfo(widest.dtype).eps * threshold.abs()
+            self.threshold[trees] = threshold
+            self.log_temperature[trees] = (widest.where(varies, 1) / WIDEST_LOGIT[self.gate]).log()
+
+    def feature_choice(self) -> Tensor:
+        """How much each level uses each feature, in fp32 or wider: [trees, depth, in_features], summing to one."""
+        return entmax15(self.feature_scores.to(at_least_fp32(self.feature_scores.dtype)))
+
+    def forward(self, x: Tensor, *, tree_weights: Tensor | None = None, per_tree: bool = False) -> Tensor:
+        """`tree_weights` [..., trees] multiply the trees' outputs. `per_tree` gives [..., trees, out_features]."""
+        self.check_input(x)
+        # Scaling the parameters spares two passes over the logits, which are far more numerous.
+        choice = self.feature_choice()
+        sharpness = (-self.log_temperature.to(choice.dtype)).exp()
+        weight = (choice * sharpness[..., None]).to(self.leaves.dtype)
+        bias = (-self.threshold * sharpness).to(self.leaves.dtype)
+        logits = F.linear(x, weight.flatten(0, 1), bias.flatten()).unflatten(-1, bias.shape)
+        return ops.oblivious_forest(logits, self.leaves, gate=self.gate, tree_weights=tree_weights, per_tree=per_tree)
