@@ -10,6 +10,7 @@ from neuroforest import ops
 from neuroforest.nn.base import ForestLayer
 from neuroforest.nn.entmax import entmax15
 from neuroforest.nn.probability import at_least_fp32
+from neuroforest.ops.checks import check_floats
 
 # initialize_from takes as many trees at a time as keep their feature values within this many elements.
 BLOCK_ELEMENTS = 1 << 22
@@ -66,6 +67,8 @@ class ObliviousForest(ForestLayer):
         """
         choice = self.feature_choice()
         rows = self.sample_rows(x).to(choice.dtype)
+        # Measured from the first row, a constant feature is exactly zero, and rounding cannot pass for spread.
+        origin, rows = rows[0], rows - rows[0]
         block = max(1, BLOCK_ELEMENTS // (len(rows) * self.depth))
         for start in range(0, self.trees, block):
             trees = slice(start, start + block)
@@ -75,9 +78,8 @@ class ObliviousForest(ForestLayer):
             picks = torch.randint(len(rows), (*values.shape[:2], 1), device=rows.device)
             threshold = values.gather(-1, picks).squeeze(-1)
             widest = (values - threshold[..., None]).abs().amax(-1)
-            varies = widest > torch.finfo(widest.dtype).eps * threshold.abs()
-            self.threshold[trees] = threshold
-            self.log_temperature[trees] = (widest.where(varies, 1) / WIDEST_LOGIT[self.gate]).log()
+            self.threshold[trees] = threshold + (choice[trees] * origin).sum(-1)
+            self.log_temperature[trees] = (widest.where(widest > 0, 1) / WIDEST_LOGIT[self.gate]).log()
 
     def feature_choice(self) -> Tensor:
         """How much each level uses each feature, in fp32 or wider: [trees, depth, in_features], summing to one."""
@@ -86,6 +88,7 @@ class ObliviousForest(ForestLayer):
     def forward(self, x: Tensor, *, tree_weights: Tensor | None = None, per_tree: bool = False) -> Tensor:
         """`tree_weights` [..., trees] multiply the trees' outputs. `per_tree` gives [..., trees, out_features]."""
         self.check_input(x)
+        check_floats(("x", "leaves"), (x, self.leaves))
         # Scaling the parameters spares two passes over the logits, which are far more numerous.
         choice = self.feature_choice()
         sharpness = (-self.log_temperature.to(choice.dtype)).exp()

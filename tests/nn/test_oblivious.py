@@ -1,0 +1,78 @@
+"""ObliviousForest against its definition. The entmax package is the oracle for its two sparse maps."""
+
+import entmax
+import pytest
+import torch
+from torch.testing import assert_close
+
+from neuroforest.backends.gates import GATES
+from neuroforest.nn import ObliviousForest, oblivious
+from neuroforest.nn.entmax import entmax15
+from tests.nn.tasks import accuracy_after_training
+
+
+@pytest.mark.parametrize("features", [1, 2, 50, 20000])
+def test_entmax_equals_the_sorting_algorithm(features):
+    uniform = torch.rand(8, features, dtype=torch.float64)
+    spread = torch.logspace(-3, 2, 8, dtype=torch.float64)[:, None]
+    one_ahead = (0.1 * uniform * spread).index_fill(1, torch.tensor(0), 1.98)
+    scores = torch.cat([uniform * spread, -uniform.log() * spread, one_ahead, uniform.round()]).requires_grad_()
+    found, expected, grad = entmax15(scores), entmax.entmax15(scores), torch.randn_like(scores)
+    assert_close(found, expected, rtol=0, atol=1e-9)
+    assert_close(torch.autograd.grad(found, scores, grad), torch.autograd.grad(expected, scores, grad))
+    assert_close(entmax15(scores.float()).double(), expected, rtol=0, atol=1e-5)
+
+
+def test_entmax_has_second_derivatives_and_takes_masked_scores():
+    assert torch.autograd.gradgradcheck(entmax15, 2 * torch.randn(3, 6, dtype=torch.float64, requires_grad=True))
+    assert_close(entmax15(torch.tensor([1, -torch.inf, 1])), torch.tensor([0.5, 0, 0.5]))
+
+
+def logits_by_definition(forest, x):
+    values = torch.einsum("bf,tdf->btd", x, entmax.entmax15(forest.feature_scores))
+    return (values - forest.threshold) / forest.log_temperature.exp()
+
+
+def test_output_and_gradients_equal_the_definition():
+    forest = ObliviousForest(5, 2, trees=4, depth=3, dtype=torch.float64)
+    for parameter in forest.parameters():
+        torch.nn.init.normal_(parameter)
+    x, weights = torch.randn(30, 5, dtype=torch.float64), torch.rand(30, 4, dtype=torch.float64)
+    logits = logits_by_definition(forest, x)
+    sides = entmax.entmax15(torch.stack([logits, torch.zeros_like(logits)], -1))
+    assert (sides == 0).any()
+    terms = torch.einsum("bti,btj,btk,tijkc->btc", *sides.unbind(2), forest.leaves.view(4, 2, 2, 2, 2))
+    assert_close(forest(x), terms.mean(1))
+    found, expected = forest(x, tree_weights=weights, per_tree=True), terms * weights[..., None]
+    assert_close(found, expected)
+    grad, parameters = torch.randn_like(found), list(forest.parameters())
+    assert_close(torch.autograd.grad(found, parameters, grad), torch.autograd.grad(expected, parameters, grad))
+
+
+def test_initialize_from_splits_the_rows_and_saturates_no_gate(monkeypatch):
+    monkeypatch.setattr(oblivious, "BLOCK_ELEMENTS", 200 * 3 * 7)
+    forest = ObliviousForest(5, 2, trees=40, depth=3, dtype=torch.float64)
+    x = 500 + 80 * torch.randn(200, 5, dtype=torch.float64)
+    forest.initialize_from(x)
+    logits = logits_by_definition(forest, x)
+    assert_close(logits.abs().amax(0), torch.ones(40, 3, dtype=torch.float64))
+    quantiles = (logits < 0).double().mean(0)
+    assert quantiles.min() < 0.1 and 0.4 < quantiles.mean() < 0.6 and quantiles.max() > 0.9
+
+
+@pytest.mark.parametrize("x", [torch.zeros(9, 5), torch.full((9, 5), 7.3), torch.randn(1, 5)])
+def test_initialize_from_constant_rows_keeps_temperatures_at_one(x):
+    forest = ObliviousForest(5, 2, trees=4, depth=3)
+    forest.initialize_from(x)
+    assert not forest.log_temperature.any()
+
+
+@pytest.mark.parametrize("gate", GATES)
+def test_default_initialisation_trains(gate):
+    assert accuracy_after_training(ObliviousForest(4, 2, trees=16, depth=3, gate=gate)) > 0.9
+
+
+def test_data_aware_initialisation_trains_on_unscaled_input():
+    forest = ObliviousForest(4, 2, trees=16, depth=3)
+    forest.initialize_from(3000 + 1000 * torch.randn(256, 4))
+    assert accuracy_after_training(forest, scale=1000, shift=3000) > 0.9
