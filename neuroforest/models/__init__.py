@@ -1,1 +1,7 @@
 """Whole models, built from the layers and ops."""
+
+from neuroforest.models.table_forest import TableForest
+
+__all__ = [
+    "TableForest",
+]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -16,12 +16,23 @@ Inputs = pd.DataFrame | np.ndarray
 
 
 @dataclass(frozen=True)
+class Layout:
+    """How the training file was laid out, so that later files are read the same way."""
+
+    columns: list[str]
+    target: str
+    header: bool
+    missing: list[str]
+    date_format: str | None
+
+
+@dataclass(frozen=True)
 class Dataset:
     """Rows as they were read.
 
     `inputs` is a table, signals [N, channels, length] or images [N, channels, height, width].
-    `targets` holds labels of any type, or numbers to regress on. Rows of one group stay on one side of
-    every split. `test` is the test set that came with the data, if any.
+    `targets` holds labels of any type or, with `regression`, numbers. Rows of one group stay on one side
+    of every split. `test` is the test set that came with the data, if any.
     """
 
     inputs: Inputs
@@ -29,16 +40,22 @@ class Dataset:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     test: Dataset | None = None
+    regression: bool = False
+    signal: bool | None = None  # are a table's columns successive samples? None decides from the values
+    layout: Layout | None = None
+    notes: tuple[str, ...] = ()  # what the reader skipped or dropped
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def take(self, index: np.ndarray) -> Dataset:
-        return Dataset(
-            self.inputs.iloc[index] if isinstance(self.inputs, pd.DataFrame) else self.inputs[index],
-            self.targets[index],
-            None if self.weights is None else self.weights[index],
-            None if self.groups is None else self.groups[index],
+        return replace(
+            self,
+            inputs=take_rows(self.inputs, index),
+            targets=self.targets[index],
+            weights=None if self.weights is None else self.weights[index],
+            groups=None if self.groups is None else self.groups[index],
+            test=None,
         )
 
 
@@ -74,6 +91,15 @@ class Rows:
         x, y, weights = (tensor[index].to(self.device) for tensor in (self.x, self.y, self.weights))
         return Rows(as_float(x), y, weights, self.device)
 
+    def take(self, index: Tensor | slice) -> Rows:
+        return Rows(self.x[index], self.y[index], self.weights[index], self.device)
+
+    def placed(self, device: torch.device) -> Rows:
+        """These rows for a model on `device`. They move there if they fit in a third of its free memory."""
+        fits = device.type == "cuda" and self.x.nbytes < torch.cuda.mem_get_info(device)[0] / 3
+        x, y, weights = (tensor.to(device) if fits else tensor for tensor in (self.x, self.y, self.weights))
+        return Rows(x, y, weights, device)
+
     def batches(self, size: int = 1024) -> Iterator[Rows]:
         return (self.batch(slice(start, start + size)) for start in range(0, len(self), size))
 
@@ -84,3 +110,7 @@ class Rows:
 
 def as_float(x: Tensor) -> Tensor:
     return x / 255 if x.dtype == torch.uint8 else x
+
+
+def take_rows(inputs: Inputs, index: np.ndarray | slice) -> Inputs:
+    return inputs.iloc[index] if isinstance(inputs, pd.DataFrame) else inputs[index]

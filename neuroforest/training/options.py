@@ -29,9 +29,7 @@ class Options:
     epochs: int = option("passes over the training rows", least=1)
     batch_size: int = option("rows in a step, over all processes", least=1)
     learning_rate: float = option("peak learning rate")
-    validation: float = option(
-        "share of the rows held out to choose the best epoch; 0 keeps the last", most=0.9
-    )
+    validation: float = option("share of the rows held out to choose the best epoch; 0 keeps the last", most=0.9)
     patience: int = option("stop after this many epochs with no better validation error; 0 never stops", 0)
     autocast: bool = option("train in bfloat16 where the hardware is fast at it")
 

@@ -1,5 +1,16 @@
 """The models that can be trained, by name."""
 
+from neuroforest.training.options import Options
 from neuroforest.training.recipes.base import Recipe
+from neuroforest.training.recipes.forest import ForestRecipe
 
-RECIPES: dict[str, type[Recipe]] = {}
+RECIPES: dict[str, type[Recipe]] = {
+    "forest": ForestRecipe,
+}
+
+
+def recipe_for(options: Options) -> type[Recipe]:
+    for recipe in RECIPES.values():
+        if isinstance(options, recipe.options_type):
+            return recipe
+    raise TypeError(f"{type(options).__name__} are no model's options")

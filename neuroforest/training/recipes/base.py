@@ -45,6 +45,9 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
     def defaults(self, given: OptionsT) -> dict[str, Any]:
         """A value for every option that may be None, chosen from `self.task` and the options given."""
 
+    def adapt(self, rows: Rows) -> None:
+        """Fill options that depend on the training rows, by replacing `self.options`. Loading skips this."""
+
     @abstractmethod
     def build(self) -> ModelT:
         """A new model on the CPU, from `self.options` and `self.task` alone: loading calls this too."""

@@ -1,0 +1,3 @@
+from neuroforest.cli import main
+
+raise SystemExit(main())

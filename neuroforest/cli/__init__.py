@@ -1,0 +1,49 @@
+"""The `neuroforest` command."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import neuroforest
+
+COMMANDS = {
+    "train": "train a model on a table or an image set",
+    "predict": "write a saved model's predictions as CSV",
+    "info": "show versions, and which back end is in use and why",
+}
+TRAIN_EXTRA = ("duckdb", "matplotlib", "pandas", "safetensors", "sklearn", "tqdm")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="neuroforest", description=neuroforest.__doc__)
+    parser.add_argument("--version", action="version", version=neuroforest.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    command = parser.parse_args(argv[:1]).command
+
+    try:
+        # Imported here, so that `info` and `--help` work without the train extra.
+        importlib.import_module(f"neuroforest.cli.{command}").run(argv[1:])
+    except ModuleNotFoundError as error:
+        if (error.name or "").split(".")[0] not in TRAIN_EXTRA:
+            raise
+        return _fail(f"`{command}` needs {error.name}. Install the train extra: pip install 'neuroforest[train]'")
+    except BrokenPipeError:  # the reader, such as head, has all it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt as interrupt:
+        return _fail(str(interrupt) or "interrupted", status=130)
+    except (ValueError, OSError, RuntimeError, MemoryError) as error:  # torch runs out of memory in RuntimeErrors
+        if os.environ.get("NEUROFOREST_TRACEBACK"):
+            raise
+        return _fail(str(error) or "out of memory")
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"neuroforest: {message}", file=sys.stderr)
+    return status

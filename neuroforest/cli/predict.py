@@ -1,0 +1,90 @@
+"""`neuroforest predict`."""
+
+import argparse
+import csv
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from neuroforest.cli.flags import add_format_flags, from_flags
+from neuroforest.training.columns import NumberColumn, TableEncoder
+from neuroforest.training.predictor import Predictor
+from neuroforest.training.sources import column_index, is_table_file, later_format, locate, read_arrays
+from neuroforest.training.tables import FileFormat, open_table
+
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def run(argv: list[str]) -> None:
+    purpose = "Write a saved model's predictions as CSV on standard output, a line for each row."
+    parser = argparse.ArgumentParser("neuroforest predict", description=purpose, allow_abbrev=False)
+    add = parser.add_argument
+    add("folder", metavar="DIR", help="the folder that train wrote")
+    add("data", metavar="DATA", help="rows like the training data; the target may be absent")
+    add("--probabilities", action="store_true", help="add a column for each class")
+    add("--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output; repeatable")
+    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_format_flags(parser)
+    args = parser.parse_args(argv)
+
+    predictor = Predictor.load(args.folder, args.device)
+    classes = predictor.encoder.classes
+    if args.probabilities and classes is None:
+        raise ValueError("--probabilities needs a classifier, and this model does regression")
+    batches = _predict_table(predictor, args) if is_table_file(args.data) else _predict_arrays(predictor, args)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for number, (kept, outputs) in enumerate(batches):
+        columns = [(name, column.fillna("").map(inert)) for name, column in kept.items()]
+        if classes is None:
+            columns.append(("prediction", [f"{value:.10g}" for value in outputs.tolist()]))
+        else:
+            columns.append(("prediction", np.array([inert(str(label)) for label in classes])[outputs.argmax(axis=1)]))
+            if args.probabilities:
+                columns += [(f"probability {label}", np.char.mod("%.6g", p)) for label, p in zip(classes, outputs.T)]
+        if number == 0:
+            writer.writerow(inert(name) for name, _ in columns)
+        writer.writerows(zip(*(values for _, values in columns)))
+    sys.stdout.flush()
+
+
+def inert(text: str) -> str:
+    """`text`, behind an apostrophe if a spreadsheet would run it as a formula."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _PLAIN_NUMBER.fullmatch(text)
+    return "'" + text if is_formula else text
+
+
+def _predict_arrays(predictor: Predictor, args: argparse.Namespace) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    if args.keep:
+        raise ValueError(f"{args.data} has no columns to --keep")
+    dataset = read_arrays(args.data, labelled=False)
+    if dataset.test:
+        print(f"neuroforest: predicting the {len(dataset.test):,} test rows of {args.data}", file=sys.stderr)
+    yield pd.DataFrame(), predictor.predict((dataset.test or dataset).inputs)
+
+
+def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    """The kept columns and the outputs, batch by batch. The whole file is checked before the first."""
+    encoder = predictor.encoder.inputs
+    if isinstance(encoder, TableEncoder):
+        names = [column.name for column in encoder.columns]
+        numbers = [column.name for column in encoder.columns if isinstance(column, NumberColumn)]
+    elif encoder.columns:
+        names = numbers = encoder.columns
+    else:
+        raise ValueError(f"the model takes arrays of shape {encoder.source_shape}, and {args.data} is a table")
+
+    with open_table(Path(args.data), later_format(from_flags(FileFormat, args), predictor.layout)) as table:
+        for note in table.notes:
+            print(f"neuroforest: {note}", file=sys.stderr)
+        columns = locate(table, predictor.layout, names)
+        table.require_numbers([columns[name] for name in numbers])
+        kept = list(dict.fromkeys(column_index(table, name, "--keep") for name in args.keep))
+        selection = {**columns, **{index: index for index in kept}}  # by index: an input may be kept too
+        for frame in table.frames(selection, numbers) if table.rows else [pd.DataFrame(columns=[*selection])]:
+            copies = frame[kept].set_axis([table.names[index] for index in kept], axis=1)
+            yield copies, predictor.predict(frame[names])

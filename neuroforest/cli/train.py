@@ -1,0 +1,122 @@
+"""`neuroforest train`."""
+
+import argparse
+import itertools
+from pathlib import Path
+from typing import Any
+
+from neuroforest.cli.flags import add_format_flags, add_option_flags, from_flags, whole_number
+from neuroforest.training.options import checked_values
+from neuroforest.training.predictor import DESCRIPTION_FILE, WEIGHTS_FILE
+from neuroforest.training.processes import launched_processes
+from neuroforest.training.recipes import RECIPES
+from neuroforest.training.run import CHECKPOINT_FILE, METRICS_FILE, train
+from neuroforest.training.sources import ReadOptions, read_dataset
+
+RUN_FILES = (CHECKPOINT_FILE, DESCRIPTION_FILE, WEIGHTS_FILE, METRICS_FILE)
+
+
+def run(argv: list[str]) -> None:
+    args = _parse(argv)
+    recipe = RECIPES[args.model]
+    options = from_flags(recipe.options_type, args)
+    checked_values(options)
+    if args.kind == "signal" and "signal" not in recipe.kinds:
+        raise ValueError(f"the {args.model} model takes no signals; leave out --kind, or choose --model grcan")
+    read_options = from_flags(
+        ReadOptions,
+        args,
+        regression=args.task and args.task == "regression",
+        signal=args.kind and args.kind == "signal",
+    )
+
+    with launched_processes(args.device) as processes:
+        out = processes.leaders(_choose_folder(args) if processes.leads else None)
+        assert out is not None
+        dataset = read_dataset(args.data, read_options, args.test)
+        if args.overwrite and processes.leads:
+            (out / CHECKPOINT_FILE).unlink(missing_ok=True)
+        try:
+            _, metrics = train(
+                dataset, options, seed=args.seed, test_size=args.test_size, out=out, processes=processes, verbose=True
+            )
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("interrupted; the same command with --resume goes on") from None
+    if processes.leads:
+        _print_result(metrics, out)
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    model_parser = argparse.ArgumentParser(prog="neuroforest train", add_help=False, allow_abbrev=False)
+    model_parser.add_argument(
+        "--model", choices=list(RECIPES), default="forest", help="(default: forest) with --help, lists its options"
+    )
+    model = model_parser.parse_known_args(argv)[0].model
+
+    purpose = "Train a model, score it on held-out rows, and save it with its metrics and pictures."
+    parser = argparse.ArgumentParser(model_parser.prog, description=purpose, parents=[model_parser], allow_abbrev=False)
+    parser.usage = "%(prog)s DATA [--model NAME] [--target COLUMN] [--test DATA] [--out DIR] [options]"
+    add = parser.add_argument
+    add("data", metavar="DATA", help="a CSV, TSV or Parquet file, a folder of idx or CIFAR files, an .npz, or digits")
+    add("--test", metavar="DATA", help="rows to score the model on")
+    add("--test-size", type=_size, default=0.2, metavar="X", help="else hold out this share or count (default: 0.2)")
+    add("--seed", type=whole_number, default=0, metavar="N", help="(default: 0)")
+    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add("--out", type=Path, metavar="DIR", help="the run's folder (default: a new one in runs/)")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--resume", action="store_true", help="go on with the unfinished run in that folder")
+    add("--overwrite", action="store_true", help="replace the run in that folder")
+
+    add = parser.add_argument_group("columns", "A COLUMN is a name, or an index from 0.").add_argument
+    add("--target", metavar="COLUMN", help="what to predict (default: the last)")
+    add("--task", choices=("classification", "regression"), help="(default: from the target's values)")
+    add("--group", metavar="COLUMN", help="keep rows that share this value on one side of every split")
+    add("--weight", metavar="COLUMN", help="how much each row counts in training")
+    add("--drop", action="append", metavar="COLUMN", help="leave it out; repeatable")
+    add("--categorical", action="append", metavar="COLUMN", help="take its values as categories; repeatable")
+    add("--numeric", action="append", metavar="COLUMN", help="take its values as numbers; repeatable")
+    add("--kind", choices=("table", "signal"), help="whether the columns are successive samples of a signal")
+    add_format_flags(parser)
+    add_option_flags(parser, f"{model} options", RECIPES[model].options_type)
+    return parser.parse_args(argv)
+
+
+def _size(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or (float(text) > 1 and float(text) % 1):
+        raise argparse.ArgumentTypeError(f"must be a share below 1 or a number of rows, not {text!r}")
+    return float(text)
+
+
+def _choose_folder(args: argparse.Namespace) -> Path:
+    """The run's folder. It holds no run, unless the flags say what to do with that run."""
+    out = args.out
+    if out is None:
+        name = f"{Path(args.data).resolve().name.split('.')[0]}-{args.model}"
+        folders = (Path("runs", name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
+        last = None
+        while _holds_run(out := next(folders)):
+            last = out
+        if last and (args.resume or args.overwrite):
+            out = last
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"--out {out} is a file, not a folder")
+    unfinished = (out / CHECKPOINT_FILE).exists()
+    if _holds_run(out) and not (args.overwrite or (args.resume and unfinished)):
+        state, choice = ("an unfinished", "--resume to go on, ") if unfinished else ("a finished", "")
+        raise ValueError(f"{out} holds {state} run. Pass {choice}--overwrite to replace it, or another --out")
+    return out
+
+
+def _holds_run(folder: Path) -> bool:
+    return any((folder / name).exists() for name in RUN_FILES)
+
+
+def _print_result(metrics: dict[str, Any], out: Path) -> None:
+    for name, value in metrics.items():
+        if isinstance(value, float) and name != "train_seconds":
+            print(f"{name:<10} {value:.4g}")
+    print(
+        f"{'trained':<10} {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s on the "
+        f"{metrics['backend']} back end, and kept epoch {metrics['best_epoch']}"
+    )
+    print(f"{'saved':<10} {out}")

@@ -1,0 +1,189 @@
+"""From a user's rows to tensors, and from outputs back to labels or values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from neuroforest.training.columns import TableEncoder, as_numbers, holds_numbers, squash
+from neuroforest.training.data import Dataset, Inputs, Kind, Rows, Task
+
+MOST_CLASSES = 10_000
+RATED_CLASSES = 16
+
+
+@dataclass(frozen=True)
+class ArrayEncoder:
+    """Scales images to [0, 1] and standardises signals, channel by channel. Bytes stay bytes until used.
+
+    For a model that takes neither, it flattens them and treats each value like a table's numeric column.
+    """
+
+    source_shape: list[int]
+    columns: list[str]  # the table columns that hold a signal's samples, if it comes from a table
+    offsets: list[float]
+    scales: list[float]
+    flatten: bool
+
+    @classmethod
+    def fit(cls, inputs: Inputs, kinds: tuple[Kind, ...]) -> ArrayEncoder:
+        columns = list(inputs.columns) if isinstance(inputs, pd.DataFrame) else []
+        array = _as_array(inputs, columns)
+        flatten = ("image" if array.ndim == 4 else "signal") not in kinds
+        if flatten or array.ndim == 3:
+            values = array.reshape(len(array), -1, 1) if flatten else array
+            offsets, scales = np.nanmean(values, (0, 2), float), np.nanstd(values, (0, 2), float)
+        elif array.dtype == np.uint8:
+            offsets, scales = np.zeros(1), np.full(1, 255.0)
+        else:
+            offsets = np.full(1, np.nanmin(array), float)
+            scales = np.nanmax(array) - offsets
+        offsets, scales = np.nan_to_num(offsets), np.where(scales > 0, scales, 1.0)
+        return cls(list(array.shape[1:]), columns, offsets.tolist(), scales.tolist(), flatten)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (int(np.prod(self.source_shape)),) if self.flatten else tuple(self.source_shape)
+
+    @property
+    def numbers(self) -> int:
+        return self.shape[0] if self.flatten else 0
+
+    def encode(self, inputs: Inputs) -> np.ndarray:
+        array = _as_array(inputs, self.columns)
+        if list(array.shape[1:]) != self.source_shape:
+            raise ValueError(f"the model takes rows of shape {self.source_shape}, not {list(array.shape[1:])}")
+        if array.dtype == np.uint8 and (self.offsets, self.scales, self.flatten) == ([0], [255], False):
+            return np.require(array, requirements="CW")
+        array = array.reshape(-1, *self.shape)
+        by_channel = (-1,) + (1,) * (array.ndim - 2)
+        scaled = np.subtract(array, np.reshape(self.offsets, by_channel), out=np.empty(array.shape, np.float32))
+        scaled /= np.reshape(self.scales, by_channel)
+        np.nan_to_num(scaled, copy=False)
+        return squash(scaled) if self.flatten else scaled
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """All the preprocessing of one model."""
+
+    inputs: TableEncoder | ArrayEncoder
+    classes: list[Any] | None  # None for regression
+    target_mean: float = 0.0
+    target_deviation: float = 1.0
+
+    @classmethod
+    def fit(cls, dataset: Dataset, kinds: tuple[Kind, ...]) -> Encoder:
+        """`kinds` are the inputs that the model takes."""
+        inputs = as_table_or_array(dataset.inputs)
+        encoder: TableEncoder | ArrayEncoder
+        if isinstance(inputs, pd.DataFrame) and not ("signal" in kinds and _is_signal(inputs, dataset.signal)):
+            encoder = TableEncoder.fit(inputs, _outcomes(dataset))
+        else:
+            encoder = ArrayEncoder.fit(inputs, kinds)
+        if dataset.regression:
+            return cls(encoder, None, float(dataset.targets.mean()), float(dataset.targets.std()) or 1.0)
+        return cls(encoder, _classes(dataset.targets))
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Encoder:
+        inputs = saved["inputs"]
+        encoder = ArrayEncoder(**inputs) if "source_shape" in inputs else TableEncoder.from_json(inputs)
+        return cls(**{**saved, "inputs": encoder})
+
+    def task(self, rows: int) -> Task:
+        shape = self.inputs.shape
+        kinds: list[Kind] = ["table", "signal", "image"]
+        return Task(
+            kind=kinds[len(shape) - 1],
+            shape=shape,
+            outputs=1 if self.classes is None else len(self.classes),
+            rows=rows,
+            regression=self.classes is None,
+            numbers=self.inputs.numbers,
+        )
+
+    def encode_inputs(self, inputs: Inputs) -> torch.Tensor:
+        inputs = as_table_or_array(inputs)
+        if isinstance(self.inputs, TableEncoder) and not isinstance(inputs, pd.DataFrame):
+            raise ValueError(f"the model takes a table, not rows of shape {list(inputs.shape[1:])}")
+        return torch.from_numpy(self.inputs.encode(inputs))
+
+    def encode(self, dataset: Dataset, *, training: bool = False) -> Rows:
+        """Rows on the CPU. `training` says that the encoder was fitted on these very rows."""
+        if training and isinstance(self.inputs, TableEncoder):
+            x = torch.from_numpy(self.inputs.encode(as_table_or_array(dataset.inputs), _outcomes(dataset)))
+        else:
+            x = self.encode_inputs(dataset.inputs)
+        if self.classes is None:
+            y = torch.tensor((dataset.targets[:, None] - self.target_mean) / self.target_deviation).float()
+        else:
+            y = torch.tensor(pd.Index(self.classes).get_indexer(dataset.targets), dtype=torch.int64)
+        weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights / dataset.weights.mean()
+        return Rows(x, y, torch.tensor(weights, dtype=torch.float32), x.device)
+
+    def decode(self, outputs: torch.Tensor) -> np.ndarray:
+        """Class probabilities [N, classes] as they are; values [N] in the target's units."""
+        if self.classes is None:
+            return outputs[:, 0].double().numpy() * self.target_deviation + self.target_mean
+        return outputs.numpy()
+
+
+def as_table_or_array(inputs: Inputs) -> Inputs:
+    """A matrix becomes a table, and a table's column names become text."""
+    if inputs.ndim != 2:
+        return inputs
+    return pd.DataFrame(inputs, copy=False).rename(columns=str)
+
+
+def _as_array(inputs: Inputs, columns: list[str]) -> np.ndarray:
+    if isinstance(inputs, pd.DataFrame):
+        if not columns or not set(columns) <= set(inputs.columns):
+            raise ValueError("the model takes signals or images that this table does not hold")
+        return np.stack([as_numbers(name, inputs[name]) for name in columns], axis=1)[:, None]
+    if inputs.ndim not in (3, 4):
+        raise ValueError(f"inputs must be a table, signals [N, C, L] or images [N, C, H, W]; got {inputs.shape}")
+    if inputs.dtype.kind == "f" and np.isinf(inputs).any():
+        raise ValueError("the inputs hold infinity")
+    return inputs
+
+
+def _is_signal(table: pd.DataFrame, stated: bool | None) -> bool:
+    """Unless stated: are there many columns, of one scale, each much like the next?"""
+    if stated is not None:
+        return stated
+    if min(table.shape) < 32 or not all(holds_numbers(column) for _, column in table.items()):
+        return False
+    samples = _as_array(table.iloc[:: len(table) // 2000 + 1], list(table.columns))[:, 0]
+    deviations = samples.std(axis=0)
+    if not deviations.min() > deviations.max() / 4:
+        return False
+    standard = (samples - samples.mean(axis=0)) / deviations
+    return bool((standard[:, 1:] * standard[:, :-1]).mean() > 0.7)
+
+
+def _classes(labels: np.ndarray) -> list[Any]:
+    """The distinct labels in order: by value if they all spell numbers, so that "10" follows "9"."""
+    classes = np.sort(pd.unique(labels))
+    if len(classes) < 2:
+        raise ValueError(f"the training rows hold one class only ({classes[0]}); at least two are needed")
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(f"the target has {len(classes):,} classes; the limit is {MOST_CLASSES:,}")
+    values = pd.to_numeric(classes, errors="coerce")
+    return (classes if np.isnan(values).any() else classes[np.argsort(values, kind="stable")]).tolist()
+
+
+def _outcomes(dataset: Dataset) -> np.ndarray:
+    """Standardised targets, or indicators of the commonest classes [N, k]: what category rates average."""
+    if dataset.regression:
+        outcomes = dataset.targets[:, None]
+    else:
+        codes, _ = pd.factorize(dataset.targets, sort=True)
+        commonest = np.argsort(-np.bincount(codes), kind="stable")
+        outcomes = (codes[:, None] == commonest[: 1 if len(commonest) == 2 else RATED_CLASSES]).astype(np.float32)
+    deviations = outcomes.std(axis=0)
+    return (outcomes - outcomes.mean(axis=0)) / np.where(deviations > 0, deviations, 1)

@@ -1,0 +1,81 @@
+"""Drawing a trained model's pictures into its folder."""
+
+import io
+import warnings
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from neuroforest.training import pictures
+from neuroforest.training.columns import TableEncoder
+from neuroforest.training.data import Rows
+from neuroforest.training.files import write_atomically
+from neuroforest.training.importance import permutation_importance
+from neuroforest.training.predictor import Predictor
+from neuroforest.training.tree_picture import split_labels, tree_traffic
+
+ROWS_IN_TREE = 4096
+
+
+@torch.no_grad()
+def save_pictures(folder: Path, predictor: Predictor, rows: Rows | None, metrics: dict[str, Any]) -> list[str]:
+    """Draw the model on its held-out `rows`, and return the files' names."""
+    # Users' names stay text: no $math$. Letters that the font lacks are drawn as boxes, without a warning.
+    with matplotlib.rc_context({"text.parse_math": False, "savefig.dpi": 110}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figures = {"learning-curves": pictures.learning_curves(predictor.history)}
+        if rows:
+            figures |= _held_out_figures(predictor, rows, metrics)
+        for name, figure in figures.items():
+            figure.savefig(png := io.BytesIO(), format="png")
+            write_atomically(folder / f"{name}.png", png.getvalue())
+    return [f"{name}.png" for name in figures]
+
+
+def _held_out_figures(predictor: Predictor, rows: Rows, metrics: dict[str, Any]) -> dict[str, Figure]:
+    classes = metrics.get("classes")
+    figures = {"importance": _importance(predictor, rows), "tree": _tree(predictor, rows, classes)}
+    if classes:
+        figures["confusion"] = pictures.confusion_matrix(np.array(metrics["confusion"]), classes)
+    else:
+        predicted, actual = (predictor.encoder.decode(y) for y in (predictor.outputs(rows.x), rows.y.cpu()))
+        target = predictor.layout.target or "target"
+        figures["residuals"] = pictures.residuals(predicted, actual, target)
+    return figures | predictor.recipe.pictures(predictor.model, rows, classes or [])
+
+
+def _importance(predictor: Predictor, rows: Rows) -> Figure:
+    encoder, importance = predictor.encoder.inputs, permutation_importance(predictor, rows)
+    if isinstance(encoder, TableEncoder):
+        return pictures.column_importance(importance, [_title(column.name) for column in encoder.columns])
+    return pictures.region_importance(importance, encoder.source_shape[1:])
+
+
+def _tree(predictor: Predictor, rows: Rows, classes: list[str] | None) -> Figure:
+    recipe, model, encoder = predictor.recipe, predictor.model, predictor.encoder
+    sample = rows.take(slice(None, None, len(rows) // ROWS_IN_TREE + 1))
+    reach = torch.cat([recipe.leaf_reach(model, batch.x) for batch in sample.batches(256)])
+    targets = sample.y.cpu().numpy() if classes else encoder.decode(sample.y.cpu())
+    weights = recipe.split_features(model)
+    splits = []
+    if weights is not None and isinstance(encoder.inputs, TableEncoder):
+        splits = split_labels(weights.cpu().numpy(), _feature_names(encoder.inputs))
+    return tree_traffic(reach.float().cpu().numpy(), targets, classes, splits)
+
+
+def _feature_names(encoder: TableEncoder) -> list[str]:
+    numbers, flags = [], []
+    for column in encoder.columns:
+        name = _title(column.name)
+        numbers += [name] * column.widths[0]
+        values = getattr(column, "one_hot", [""] * column.widths[1])
+        flags += [f"{pictures.shortened(name, 10)} = {value or 'missing'}" for value in values]
+    return numbers + flags
+
+
+def _title(name: str) -> str:
+    return f"column {name}" if name.isdigit() else name

@@ -1,0 +1,109 @@
+"""From a data set to a trained model."""
+
+import hashlib
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+import torch
+from tqdm import tqdm
+
+from neuroforest.training.checkpoint import restore_checkpoint, save_checkpoint
+from neuroforest.training.data import Dataset, Layout, Rows
+from neuroforest.training.encoding import Encoder, as_table_or_array
+from neuroforest.training.loop import Trainer, seed_torch
+from neuroforest.training.options import Options
+from neuroforest.training.predictor import Predictor
+from neuroforest.training.processes import Processes
+from neuroforest.training.recipes import recipe_for
+from neuroforest.training.splits import split
+
+
+def fit(
+    dataset: Dataset,
+    options: Options,
+    *,
+    seed: int = 0,
+    processes: Processes | None = None,
+    encoder: Encoder | None = None,
+    checkpoint: Path | None = None,
+    show_progress: bool = False,
+) -> Predictor:
+    """Train the model that `options` belong to on all of `dataset` but its validation rows.
+
+    `encoder` defaults to `fit_encoder`'s. Training goes on from `checkpoint` if that file exists, and
+    rewrites it after every epoch.
+    """
+    processes = processes or Processes.alone()
+    device = processes.device
+    encoder = encoder or fit_encoder(dataset, options)
+    recipe = recipe_for(options)(options, encoder.task(len(dataset)))
+    rows = encoder.encode(dataset, training=True)
+    digest = checkpoint and _digest(rows)
+    parts = split(dataset, recipe.options.validation, seed)
+    rows, validation = (rows.take(torch.from_numpy(index)).placed(device) for index in parts)
+
+    with _private_state(seed, device):
+        recipe.adapt(rows)
+        identity = {"model": recipe.name, "seed": seed, "data": digest, **asdict(recipe.options)}
+        model = recipe.build().to(device)
+        with torch.no_grad():
+            recipe.initialize(model, rows)
+        trainer = Trainer(recipe, model, rows, validation, seed, processes)
+        if checkpoint:
+            restore_checkpoint(checkpoint, trainer, identity)
+        with _progress_bar(trainer, show_progress and processes.leads) as bar:
+            while not trainer.done:
+                trainer.run_epoch(bar)
+                if checkpoint and processes.leads:
+                    save_checkpoint(checkpoint, trainer, identity)
+        trainer.finish()
+    return Predictor(recipe, model, encoder, trainer.progress.history, dataset.layout or _layout(dataset))
+
+
+def fit_encoder(dataset: Dataset, options: Options) -> Encoder:
+    recipe_type = recipe_for(options)
+    if dataset.regression and not recipe_type.regresses:
+        raise ValueError(f"the {recipe_type.name} model only classifies, and the target holds quantities")
+    if len(dataset) < 2:
+        raise ValueError(f"training needs at least 2 rows; got {len(dataset)} sample(s)")
+    return Encoder.fit(dataset, recipe_type.kinds)
+
+
+def _layout(dataset: Dataset) -> Layout:
+    """For rows that came from no table file: a file of them would hold the inputs' columns, and no target."""
+    table = as_table_or_array(dataset.inputs)
+    columns = list(table.columns) if isinstance(table, pd.DataFrame) else []
+    numbered = columns == [str(index) for index in range(len(columns))]
+    return Layout(columns, target="", header=not numbered, missing=[], date_format=None)
+
+
+@contextmanager
+def _private_state(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeded, on `device` and with gradients on. The caller's random numbers and settings come back after."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus), torch.enable_grad(), ExitStack() as stack:
+        if gpus:
+            stack.enter_context(torch.cuda.device(device))
+        seed_torch(seed, device)
+        yield
+
+
+def _progress_bar(trainer: Trainer, visible: bool) -> tqdm:
+    return tqdm(
+        total=trainer.recipe.options.epochs * trainer.steps_per_epoch,
+        initial=trainer.epochs_done * trainer.steps_per_epoch,
+        disable=not visible,
+        mininterval=0.2 if sys.stderr.isatty() else 10,
+        bar_format="{percentage:3.0f}%|{bar:16}| {elapsed}<{remaining}{postfix}",
+    )
+
+
+def _digest(rows: Rows) -> str:
+    digest = hashlib.sha256()
+    for tensor in (rows.x, rows.y, rows.weights):
+        digest.update(tensor.numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,126 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from neuroforest.training.data import Rows
+from neuroforest.training.optimizers import scale_rates
+from neuroforest.training.processes import Processes
+from neuroforest.training.recipes.base import Recipe
+from neuroforest.training.step import make_step
+
+
+@dataclass
+class Progress:
+    """What has happened so far. With the model and the optimisers, it is all that resuming needs."""
+
+    history: list[dict[str, float]] = field(default_factory=list)  # one entry an epoch
+    best_state: dict[str, Tensor] = field(default_factory=dict)  # the model at `best_epoch`
+
+    @property
+    def best_epoch(self) -> int:
+        return best_epoch(self.history)
+
+
+def best_epoch(history: list[dict[str, float]]) -> int:
+    """The epoch, from 1, with the least validation error; without validation rows, the last."""
+    errors = [entry.get("validation_error", 0.0) for entry in reversed(history)]
+    return len(history) - int(np.argmin(errors)) if history else 0
+
+
+class Trainer:
+    """Trains `model` in place, one `run_epoch` at a time.
+
+    Each epoch's random numbers follow from the seed and its number, so a resumed run repeats an unbroken one.
+    """
+
+    def __init__(
+        self, recipe: Recipe, model: nn.Module, rows: Rows, validation: Rows, seed: int, processes: Processes
+    ) -> None:
+        self.recipe, self.model, self.rows, self.validation = recipe, model, rows, validation
+        self.seed, self.processes = seed, processes
+        self.optimizers = recipe.optimizers(model)
+        self.progress = Progress()
+        if len(rows) < processes.count:
+            raise ValueError(f"{processes.count} processes cannot share {len(rows)} training rows")
+        self.rows_per_process = max(1, min(recipe.options.batch_size, len(rows)) // processes.count)
+        self.steps_per_epoch = len(rows) // (self.rows_per_process * processes.count)
+        self.step = make_step(recipe, model, self.optimizers, processes)
+
+    @property
+    def epochs_done(self) -> int:
+        return len(self.progress.history)
+
+    @property
+    def done(self) -> bool:
+        options = self.recipe.options
+        epochs_since_best = self.epochs_done - self.progress.best_epoch
+        return self.epochs_done >= options.epochs or 0 < options.patience <= epochs_since_best
+
+    def run_epoch(self, bar: tqdm) -> None:
+        entry = {"loss": self._train(bar)}
+        self.processes.share_buffers(self.model)
+        if len(self.validation):
+            entry |= self.processes.leaders(self._validate() if self.processes.leads else {})
+        if not all(map(math.isfinite, entry.values())):
+            raise ValueError(f"training diverged in epoch {self.epochs_done + 1}; lower the learning rate")
+        self.progress.history.append(entry)
+        if len(self.validation) and self.progress.best_epoch == self.epochs_done:
+            self.progress.best_state = {name: value.clone() for name, value in self.model.state_dict().items()}
+        bar.set_postfix({"epoch": self.epochs_done, **entry}, refresh=False)
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Leave the best epoch's model, ready to predict."""
+        if self.progress.best_state:
+            self.model.load_state_dict(self.progress.best_state)
+        self.model.zero_grad(set_to_none=True)
+        self.recipe.finish(self.model.eval(), self.rows)
+
+    def _train(self, bar: tqdm) -> float:
+        epoch, steps, processes = self.epochs_done, self.steps_per_epoch, self.processes
+        random = np.random.default_rng([self.seed, epoch])
+        order = torch.from_numpy(random.permutation(len(self.rows))).to(self.rows.x.device)
+        batches = order[: steps * processes.count * self.rows_per_process].view(steps, processes.count, -1)
+        seed_torch(int(random.integers(2**62)) + processes.rank, processes.device)
+
+        self.recipe.before_epoch(self.model.train(), epoch)
+        total = torch.zeros((), device=processes.device)
+        for step, index in enumerate(batches[:, processes.rank]):
+            rate = self.recipe.schedule((epoch + (step + 0.5) / steps) / self.recipe.options.epochs)
+            for optimizer in self.optimizers:
+                scale_rates(optimizer, rate)
+            total += self.step(self.rows.batch(index))
+            bar.update()
+        return processes.mean(total) / steps
+
+    @torch.no_grad()
+    def _validate(self) -> dict[str, float]:
+        self.model.eval()
+        outputs = torch.cat([self.recipe.predict(self.model, batch.x) for batch in self.validation.batches()])
+        y, weights = self.validation.y.to(outputs.device), self.validation.weights.to(outputs.device)
+        scores = {"validation_error": squared_errors(outputs, y)}
+        if not self.recipe.task.regression:
+            scores["validation_accuracy"] = outputs.argmax(dim=1) == y
+        return {name: ((score * weights).sum() / weights.sum()).item() for name, score in scores.items()}
+
+
+def squared_errors(outputs: Tensor, y: Tensor) -> Tensor:
+    """Each row's squared error; for classes, its Brier score."""
+    expected = y if y.is_floating_point() else F.one_hot(y, outputs.shape[1])
+    return (outputs - expected).square().sum(dim=1)
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Seed the CPU and `device`. torch.manual_seed would also reseed GPUs that are not ours."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)

@@ -1,0 +1,102 @@
+"""The forest for tables (docs/tables.md)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.optim import AdamW, Optimizer
+
+from neuroforest import ops
+from neuroforest.models import TableForest
+from neuroforest.training.data import Rows
+from neuroforest.training.optimizers import make_optimizer
+from neuroforest.training.options import Options, option
+from neuroforest.training.recipes.base import Recipe
+
+STEPS = 4000
+INITIALIZATION_ROWS = 20_000
+
+
+@dataclass(kw_only=True)
+class ForestOptions(Options):
+    trees: int = option("number of trees", 128, least=1)
+    depth: int = option("levels of splits in each tree", 6, least=1, most=16)
+    ramps: int = option("pieces in each numeric column's learned warp; 0 for no warp")
+    noise: float = option("deviation of the noise added to standardised numbers in training", 0.15)
+    weight_decay: float = option("decay of the split weights")
+    sparsity: float = option("L1 penalty on the split weights, relative to their learning rate", 0.05)
+
+
+class ForestRecipe(Recipe[ForestOptions, TableForest]):
+    name = "forest"
+    options_type = ForestOptions
+    regresses = True
+
+    def defaults(self, given: ForestOptions) -> dict[str, Any]:
+        rows = self.task.rows
+        batch_size = given.batch_size or min(max(rows // 16, 16), 256)
+        return {
+            "batch_size": batch_size,
+            "epochs": min(100, math.ceil(STEPS * batch_size / rows)),
+            "learning_rate": 0.2 / math.sqrt(self.task.shape[0]),
+            "validation": 0.0 if rows < 50 else 0.2 if rows < 5000 else 0.1,
+            "autocast": False,
+            "ramps": min(max(rows // 100, 2), 48),
+            "weight_decay": 0.1 * max(1, 4000 / max(rows, 50)),
+        }
+
+    def build(self) -> TableForest:
+        task, options = self.task, self.options
+        return TableForest(
+            task.shape[0],
+            task.outputs,
+            numbers=task.numbers,
+            trees=options.trees,
+            depth=options.depth,
+            ramps=options.ramps,
+            noise=options.noise,
+        )
+
+    def initialize(self, model: TableForest, rows: Rows) -> None:
+        model.initialize_from(rows.sample(INITIALIZATION_ROWS).x)
+
+    def optimizers(self, model: TableForest) -> list[Optimizer]:
+        rate, forest = self.options.learning_rate, model.forest
+        pace = rate / self.defaults(self.options)["learning_rate"]  # the other rates keep in step with it
+        groups = [
+            {"params": [forest.weight], "lr": rate, "weight_decay": self.options.weight_decay},
+            {"params": [forest.bias], "lr": rate},
+            {"params": [forest.leaves], "lr": pace * 0.003 * self.task.outputs**0.75},
+            {"params": [model.warp.heights], "lr": pace * 0.005},
+            {"params": [model.scale], "lr": pace * 0.01},
+        ]
+        return [make_optimizer(AdamW, groups, betas=(0.9, 0.99), weight_decay=0.0)]
+
+    def loss(self, model: TableForest, batch: Rows, phase: int) -> Tensor:
+        out = model(batch.x)
+        if self.task.regression:
+            return ((out - batch.y)[:, 0].square() * batch.weights).mean()
+        return (F.cross_entropy(out, batch.y, reduction="none") * batch.weights).mean()
+
+    def after_step(self, model: TableForest, optimizer: Optimizer) -> None:
+        threshold = self.options.sparsity * optimizer.param_groups[0]["lr"]
+        model.forest.weight.sub_(model.forest.weight.clamp(-threshold, threshold))
+
+    def predict(self, model: TableForest, x: Tensor) -> Tensor:
+        return model(x) if self.task.regression else model(x).softmax(dim=1)
+
+    def leaf_reach(self, model: TableForest, x: Tensor) -> Tensor:
+        forest, tree = model.forest, _loudest_tree(model)
+        assert forest.bias is not None
+        return ops.leaf_reach(F.linear(model.features(x), forest.weight[tree], forest.bias[tree])[:, None])[:, 0]
+
+    def split_features(self, model: TableForest) -> Tensor:
+        return model.forest.weight[_loudest_tree(model)] * model.scale
+
+
+def _loudest_tree(model: TableForest) -> int:
+    """The tree whose leaves differ most."""
+    return int(torch.argmax(model.forest.leaves.var(dim=1).sum(dim=1)))

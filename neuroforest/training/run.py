@@ -1,0 +1,137 @@
+"""A whole run: hold out test rows, fit, score, and fill the run's folder."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from neuroforest.backends import backend_for
+from neuroforest.training.data import Dataset, Rows
+from neuroforest.training.encoding import Encoder
+from neuroforest.training.files import write_json
+from neuroforest.training.fit import fit, fit_encoder
+from neuroforest.training.labels import match_labels
+from neuroforest.training.loop import best_epoch
+from neuroforest.training.metrics import classification_metrics, regression_metrics
+from neuroforest.training.options import Options
+from neuroforest.training.predictor import Predictor
+from neuroforest.training.processes import Processes
+from neuroforest.training.splits import split
+from neuroforest.training.summary import listed, summarize
+
+CHECKPOINT_FILE = "checkpoint.safetensors"
+METRICS_FILE = "metrics.json"
+
+
+def train(
+    dataset: Dataset,
+    options: Options,
+    *,
+    seed: int = 0,
+    test_size: float = 0.2,
+    out: Path | None = None,
+    processes: Processes | None = None,
+    verbose: bool = False,
+) -> tuple[Predictor, dict[str, Any]]:
+    """Fit a model and score it on `dataset.test` or else on `test_size` of the rows, a share or a count.
+
+    `out` gets the model, its metrics and its pictures. An unfinished run there is resumed.
+    """
+    processes = processes or Processes.alone()
+    test = dataset.test
+    if test is None:
+        dataset, test = (dataset.take(index) for index in split(dataset, test_size, seed))
+    encoder = fit_encoder(dataset, options)
+    test, label_metrics, notes = _with_known_labels(test, encoder)
+    test_rows = encoder.encode(test) if len(test) else None  # now, so that bad test rows cost no training
+    if verbose and processes.leads:
+        for topic, text in [*summarize(dataset, len(test), encoder), *(("note", note) for note in notes)]:
+            print(f"{topic:<11}{text}", flush=True)
+    if out and processes.leads:
+        out.mkdir(parents=True, exist_ok=True)
+
+    start = time.perf_counter()
+    predictor = fit(
+        dataset,
+        options,
+        seed=seed,
+        processes=processes,
+        encoder=encoder,
+        checkpoint=out and out / CHECKPOINT_FILE,
+        show_progress=verbose,
+    )
+    metrics = {
+        "model": predictor.recipe.name,
+        "backend": backend_for(processes.device),
+        "device": str(processes.device),
+        "processes": processes.count,
+        "seed": seed,
+        "train_rows": len(dataset),
+        "test_rows": len(test),
+        "epochs": len(predictor.history),
+        "best_epoch": best_epoch(predictor.history),
+        "train_seconds": round(time.perf_counter() - start, 2),
+        **label_metrics,
+    }
+    if processes.leads:
+        test_rows = test_rows and test_rows.placed(processes.device)
+        if out:
+            predictor.save(out)
+        if test_rows:
+            metrics |= _scores(predictor, test, test_rows)
+        if out:
+            _finish_folder(out, predictor, test_rows, metrics)
+    return predictor, metrics
+
+
+def _with_known_labels(test: Dataset, encoder: Encoder) -> tuple[Dataset, dict[str, Any], list[str]]:
+    """The test rows whose labels are training's, spelt as there; and what became of the others."""
+    if encoder.classes is None or not len(test):
+        return test, {}, []
+    indices, matched, unknown = match_labels(test.targets, encoder.classes)
+    if (indices < 0).all():
+        raise ValueError(
+            f"no test label ({listed(list(unknown))}) occurs in training ({listed([*map(str, encoder.classes)])})"
+        )
+    notes = [f"test label {label!r} is taken as {known!r}" for label, known in matched.items()]
+    if unknown:
+        counts = [f"{label!r} ({rows:,})" for label, rows in unknown.items()]
+        notes.append(f"test rows are not scored where training never saw the label: {listed(counts)}")
+    test = replace(test, targets=np.array(encoder.classes, dtype=object)[indices]).take(np.flatnonzero(indices >= 0))
+    return test, {"matched_test_labels": matched, "unknown_test_labels": unknown}, notes
+
+
+@torch.no_grad()
+def _scores(predictor: Predictor, test: Dataset, rows: Rows) -> dict[str, Any]:
+    encoder = predictor.encoder
+    predicted = encoder.decode(predictor.outputs(rows.x))
+    if encoder.classes is None:
+        scores = regression_metrics(predicted, test.targets)
+    else:
+        classes = [str(label) for label in encoder.classes]
+        scores = {**classification_metrics(predicted, rows.y.cpu().numpy()), "classes": classes}
+    return scores | predictor.recipe.metrics(predictor.model, rows)
+
+
+def _finish_folder(out: Path, predictor: Predictor, test_rows: Rows | None, metrics: dict[str, Any]) -> None:
+    from neuroforest.training.explain import save_pictures  # matplotlib is slow to import
+
+    earlier = _earlier_pictures(out)
+    metrics["pictures"] = save_pictures(out, predictor, test_rows, metrics)
+    write_json(out / METRICS_FILE, metrics)
+    for stale in out.glob("*.png"):
+        if stale.name in earlier and stale.name not in metrics["pictures"]:
+            stale.unlink()
+    (out / CHECKPOINT_FILE).unlink(missing_ok=True)
+
+
+def _earlier_pictures(out: Path) -> list[str]:
+    """The pictures of a run that this one overwrites."""
+    try:
+        return json.loads((out / METRICS_FILE).read_bytes())["pictures"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []

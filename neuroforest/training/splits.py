@@ -1,0 +1,30 @@
+"""Holding rows out."""
+
+import numpy as np
+import pandas as pd
+
+from neuroforest.training.data import Dataset
+
+
+def split(dataset: Dataset, size: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of the rows kept and of those held out: a share of them if `size` is below 1, else a count.
+
+    Classes keep their proportions, groups stay whole, and no class loses its last row or group.
+    """
+    rows = len(dataset)
+    wanted = round(size * rows) if size < 1 else int(size)
+    if wanted >= rows > 1 and size >= 1:
+        raise ValueError(f"cannot hold out {wanted:,} of {rows:,} rows")
+    groups = np.arange(rows) if dataset.groups is None else dataset.groups
+    _, first_rows, group_of_row, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    classes = pd.Series(np.zeros(len(sizes)) if dataset.regression else dataset.targets[first_rows[shuffled]])
+    by_class = classes.groupby(classes)
+    rank, count = by_class.cumcount().to_numpy(), by_class.transform("size").to_numpy()
+
+    # Spread each class evenly over [0, 1]: any prefix of the merged order is then stratified.
+    spare = rank < count - 1
+    candidates = shuffled[spare][np.argsort(((rank + 0.5) / count)[spare], kind="stable")]
+    rows_before = np.cumsum(sizes[candidates]) - sizes[candidates]
+    held_out = np.isin(group_of_row, candidates[rows_before < wanted])
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
