@@ -3,9 +3,11 @@
 from neuroforest.training.options import Options
 from neuroforest.training.recipes.base import Recipe
 from neuroforest.training.recipes.forest import ForestRecipe
+from neuroforest.training.recipes.ndt import NDTRecipe
 
 RECIPES: dict[str, type[Recipe]] = {
     "forest": ForestRecipe,
+    "ndt": NDTRecipe,
 }
 
 

@@ -1,0 +1,41 @@
+"""Many linear layers side by side, each for its own rows."""
+
+import torch
+from torch import Tensor, nn
+
+from neuroforest import ops
+from neuroforest.ops.indices import check_group_count
+
+
+class GroupedLinear(nn.Module):
+    """`groups` independent nn.Linear layers. Maps rows [B, ..., in_features], sorted by `ops.sub_batch`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        *,
+        groups: int,
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        check_group_count(groups, "groups")
+        self.in_features, self.out_features, self.groups = in_features, out_features, groups
+        self.weight = nn.Parameter(torch.empty(groups, out_features, in_features, device=device, dtype=dtype))
+        self.bias = nn.Parameter(torch.empty(groups, out_features, device=device, dtype=dtype)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw each group's parameters as nn.Linear does."""
+        bound = self.in_features**-0.5 if self.in_features else 0
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def forward(self, rows: Tensor, part: ops.Partition) -> Tensor:
+        return ops.grouped_linear(rows, self.weight, self.bias, part)
+
+    def extra_repr(self) -> str:
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"{sizes}, groups={self.groups}, bias={self.bias is not None}"

@@ -1,0 +1,100 @@
+"""What trains a hard split: the indicator and the information gain of Xiao, arXiv:1712.05934.
+
+Both are a few small torch calls, the same on every back end.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from neuroforest.backends.routing import sum_dtype
+from neuroforest.ops.checks import check_floats, check_shape
+from neuroforest.ops.indices import as_indices
+
+SURROGATES = ("own_branch", "even", "step")
+PSEUDO_COUNT = 1e-3
+
+
+def dirac(condition: Tensor, *, alpha: float = 1000.0, surrogate: str = "own_branch") -> Tensor:
+    """Which side each row takes: [...] gives [..., 2], exactly (1, 0) where condition > 0 and (0, 1) elsewhere.
+
+    Backward differentiates 1 - exp(-alpha |c|) instead. With k = alpha exp(-alpha |c|), left and right get
+
+        surrogate      c > 0     c <= 0
+        "own_branch"   k, 0      0, -k     a row exists only where it went
+        "even"         k, k      -k, -k    the formula on both sides
+        "step"         k, -k     k, -k     the sign repaired, so that a row can be drawn across
+    """
+    check_floats(("condition",), (condition,))
+    if surrogate not in SURROGATES:
+        raise ValueError(f"surrogate must be one of {', '.join(SURROGATES)}, got {surrogate!r}")
+    if not 0 < alpha < math.inf:
+        raise ValueError(f"alpha must be a positive number, got {alpha}")
+    wide = condition.to(sum_dtype(condition.dtype))[..., None]
+    left = wide > 0
+    sides = torch.cat([left, ~left], -1).to(wide.dtype)
+    smooth = -torch.exp(-alpha * torch.where(left, wide, -wide))
+    zero_with_slope = smooth - smooth.detach()
+    if surrogate == "own_branch":
+        zero_with_slope = zero_with_slope * sides
+    elif surrogate == "step":
+        zero_with_slope = zero_with_slope * (2 * sides - 1)
+    return (sides + zero_with_slope).to(condition.dtype)
+
+
+def _negative_entropy(counts: Tensor) -> Tensor:
+    """The sum of n ln p along the last axis."""
+    smoothed = counts + PSEUDO_COUNT
+    return (counts * (smoothed / smoothed.sum(-1, keepdim=True)).log()).sum(-1)
+
+
+def information_gain(
+    sides: Tensor,
+    labels: Tensor,
+    nodes: Tensor,
+    *,
+    count: int,
+    classes: int,
+    weights: Tensor | None = None,
+    balance: float = 0.0,
+) -> Tensor:
+    """How well each of `count` nodes splits the rows that reach it: minus the label's entropy given the side.
+
+    The label's entropy before the split, which no split can change, is left out, so a perfect split scores 0.
+    So does a node without rows.
+
+    Args:
+        sides: [..., 2], each row's membership of the left and right side: `dirac`'s output, or probabilities
+        labels: [...] classes from 0 to classes - 1
+        nodes: [...] the node that each row is at, from 0 to count - 1
+        weights: [...] how much each row counts, or None
+        balance: adds this multiple of the entropy of the side, which favours even splits
+
+    Returns:
+        [count], in nats
+    """
+    autocast = check_floats(("sides", "weights"), (sides, weights), ("weights",))
+    labels, nodes = as_indices("labels", labels, sides.device), as_indices("nodes", nodes, sides.device)
+    check_shape("sides", sides, (*labels.shape, 2), "[*labels.shape, 2]")
+    check_shape("nodes", nodes, labels.shape, "labels.shape")
+    if count < 1 or classes < 1:
+        raise ValueError(f"count and classes must be at least 1, got {count} and {classes}")
+
+    left_right_all = F.pad(sides.to(sum_dtype(sides.dtype)), (0, 1), value=1.0)
+    if weights is not None:
+        check_shape("weights", weights, labels.shape, "labels.shape")
+        left_right_all = left_right_all * weights[..., None]
+    # A label out of range would land in another node's cell; -1 is refused like a node out of range.
+    cells = torch.where(labels == labels.clamp(0, classes - 1), nodes * classes + labels, -1)
+    table = left_right_all.new_zeros((count * classes, 3))
+    table = table.scatter_add(0, cells.reshape(-1, 1).expand(-1, 3), left_right_all.reshape(-1, 3))
+    counts, reached = table.view(count, classes, 3).mT.split([2, 1], 1)
+
+    total = _negative_entropy(counts).sum(-1)
+    if balance:
+        total = total - balance * _negative_entropy(counts.sum(-1))
+    rows = reached.sum((1, 2))
+    gain = total / torch.where(rows > 0, rows, 1)
+    return gain if autocast else gain.to(sides.dtype)
