@@ -182,11 +182,10 @@ def as_categories(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _category_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
     if pd.isna(value):
         return MISSING
-    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+    text = str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+    return text.lower() if text.lower() in ("true", "false") else text  # spreadsheets save TRUE
 
 
 def _rates(codes: np.ndarray, outcomes: np.ndarray, categories: int) -> np.ndarray:

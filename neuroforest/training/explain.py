@@ -63,7 +63,7 @@ def _tree(predictor: Predictor, rows: Rows, classes: list[str] | None) -> Figure
     weights = recipe.split_features(model)
     splits = []
     if weights is not None and isinstance(encoder.inputs, TableEncoder):
-        splits = split_labels(weights.cpu().numpy(), _feature_names(encoder.inputs))
+        splits = split_labels(weights.cpu().numpy(), sample.x.cpu().numpy().std(axis=0), _feature_names(encoder.inputs))
     return tree_traffic(reach.float().cpu().numpy(), targets, classes, splits)
 
 

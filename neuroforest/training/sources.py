@@ -68,6 +68,8 @@ def later_format(format: FileFormat, layout: Layout) -> FileFormat:
     """`format` for a test or prediction file, with what the training file has settled."""
     return replace(
         format,
+        header=False if format.header is None and not layout.header else format.header,
+        known_names=layout.columns,
         missing=[*layout.missing, *format.missing],
         date_format=format.date_format or layout.date_format,
     )
@@ -232,9 +234,11 @@ def _is_identifier(column: pd.Series, *, named_so: bool, leads: bool, header: bo
 
 
 def _find_name(names: Sequence[str], name: str) -> int | None:
+    """The index of `name`, or of the one name that differs from it only in case, spaces or underscores."""
     if name in names:
         return names.index(name)
-    matches = [index for index, other in enumerate(names) if other.casefold() == name.casefold()]
+    wanted, *loose = (re.sub(r"[\s_]", "", each).casefold() for each in (name, *names))
+    matches = [index for index, other in enumerate(loose) if other == wanted]
     return matches[0] if len(matches) == 1 else None
 
 

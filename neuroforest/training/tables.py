@@ -29,6 +29,7 @@ class FileFormat:
     skip_rows: int | None = None
     missing: Sequence[str] = ()
     date_format: str | None = None
+    known_names: Sequence[str] = ()  # a first row that holds most of these is a header
 
 
 @contextmanager
@@ -117,14 +118,16 @@ class Table:
         return True, [name or f"Unnamed: {index}" for index, name in enumerate(first)]
 
     def _is_header(self, first: list[str | None], sniffed: bool) -> bool:
-        """DuckDB's verdict, which goes by types alone, but for the two cases that this misleads."""
+        """DuckDB's verdict, which goes by types alone, but for the cases that this misleads."""
+        if len(set(first) & set(self.format.known_names)) > len(self.format.known_names) / 2:
+            return True
         if not sniffed:  # pandas numbers the columns that have no name
             numbered = [cell for cell in first if cell and cell.isdigit()]
             return len(numbered) > 3 and numbered == [str(index) for index in range(len(numbered))]
-        # It calls any first row a header if no column parses: categories alone, or decimal commas.
+        # It sees a header if no column parses (categories alone, decimal commas), or in one mistyped cell.
         like_data = [
-            f"count(*) FILTER (c{c} = ${c + 1}::VARCHAR) > 1 OR with_comma(${c + 1}::VARCHAR) IS NOT NULL"
-            for c in range(len(first))
+            f"count(*) FILTER (c{c} = {cell}) > 1 OR coalesce(with_point({cell}), with_comma({cell})) NOT NULL"
+            for c, cell in enumerate(f"${number + 1}::VARCHAR" for number in range(len(first)))
         ]
         votes = self._one(f"SELECT {', '.join(like_data)} FROM (FROM cells LIMIT 2048)", first)
         return sum(votes) <= len(first) / 2

@@ -48,17 +48,17 @@ def tree_traffic(reach: np.ndarray, targets: np.ndarray, classes: list[str] | No
 
     top = f" (top {levels} of {depth} levels)" if levels < depth else ""
     shown = "mean targets" if classes is None else "classes"
-    key = "\nUnder each split, its heaviest inputs: + sends rows left" if splits else ""
+    key = "\nUnder each split, the weights of its two main inputs: + sends rows left" if splits else ""
     axes.set_title(f"One tree{top}: shares of the held-out rows, and their {shown}{key}", fontsize=11)
     axes.set(xlim=(0, width), ylim=(-levels - 0.25, 0.35))
     axes.set_axis_off()
     return figure
 
 
-def split_labels(weights: np.ndarray, features: list[str]) -> list[str]:
-    """The two heaviest features of each node that is drawn. `weights` is [nodes, features]."""
+def split_labels(weights: np.ndarray, deviations: np.ndarray, features: list[str]) -> list[str]:
+    """The two features that sway each drawn node most. `weights` is [nodes, features]."""
     return [
-        "\n".join(f"{node[i]:+.1f} {shortened(features[i], 24)}" for i in np.argsort(-np.abs(node))[:2])
+        "\n".join(f"{node[i]:+.1f} {shortened(features[i], 24)}" for i in np.argsort(-np.abs(node) * deviations)[:2])
         for node in weights[: 2**MOST_LEVELS - 1]
     ]
 

@@ -88,15 +88,26 @@ class ForestRecipe(Recipe[ForestOptions, TableForest]):
     def predict(self, model: TableForest, x: Tensor) -> Tensor:
         return model(x) if self.task.regression else model(x).softmax(dim=1)
 
+    def finish(self, model: TableForest, rows: Rows) -> None:
+        """Put first, for drawing, the tree whose top levels explain most of the targets' variance."""
+        batch = rows.batch(slice(None, None, len(rows) // 512 + 1))
+        y = batch.y if self.task.regression else F.one_hot(batch.y, self.task.outputs).float()
+        forest = model.forest
+        top = slice(2 ** min(forest.depth, 4) - 1)
+        reach = _reach(model, batch.x, slice(None), top)
+        explained = torch.einsum("btl,bc->tlc", reach, y).square().sum(dim=2) / (reach.sum(dim=0) + 1e-6)
+        order = explained.sum(dim=1).argsort(descending=True)
+        for parameter in forest.parameters():
+            parameter.copy_(parameter[order])
+
     def leaf_reach(self, model: TableForest, x: Tensor) -> Tensor:
-        forest, tree = model.forest, _loudest_tree(model)
-        assert forest.bias is not None
-        return ops.leaf_reach(F.linear(model.features(x), forest.weight[tree], forest.bias[tree])[:, None])[:, 0]
+        return _reach(model, x, slice(1), slice(None))[:, 0]
 
     def split_features(self, model: TableForest) -> Tensor:
-        return model.forest.weight[_loudest_tree(model)] * model.scale
+        return model.forest.weight[0] * model.scale
 
 
-def _loudest_tree(model: TableForest) -> int:
-    """The tree whose leaves differ most."""
-    return int(torch.argmax(model.forest.leaves.var(dim=1).sum(dim=1)))
+def _reach(model: TableForest, x: Tensor, trees: slice, nodes: slice) -> Tensor:
+    weight, bias = model.forest.weight, model.forest.bias
+    assert bias is not None
+    return ops.leaf_reach(torch.einsum("bf,tnf->btn", model.features(x), weight[trees, nodes]) + bias[trees, nodes])
