@@ -25,8 +25,9 @@ from neuroforest.training.options import Options, option
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes import recipe_for
 from neuroforest.training.recipes.forest import ForestOptions
+from neuroforest.training.recipes.ndt import NDTOptions
 
-__all__ = ["NeuralForestClassifier", "NeuralForestRegressor"]
+__all__ = ["NDTClassifier", "NeuralForestClassifier", "NeuralForestRegressor"]
 
 MOST_REPEATS = 10  # whole-number weights that average more than this weigh the loss instead
 
@@ -37,8 +38,8 @@ EstimatorT = TypeVar("EstimatorT", bound="_Estimator")
 class _Estimator(BaseEstimator):
     """An estimator is a dataclass of its model's options and these."""
 
-    random_state: Any = option("an int or a RandomState, for results that repeat")
-    device: Any = option("cpu, cuda or cuda:N; by default a GPU if there is one")
+    random_state: int | np.random.RandomState = option("an int or a RandomState, for results that repeat")
+    device: str = option("cpu, cuda or cuda:N; by default a GPU if there is one")
     verbose: bool = option("show a progress bar", False)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # options compare by value; estimators must not
@@ -141,6 +142,12 @@ class NeuralForestClassifier(_Classifier, ForestOptions):
 @dataclass(kw_only=True, repr=False, eq=False)
 class NeuralForestRegressor(_Regressor, ForestOptions):
     """A forest of soft oblique trees over learned warps of a table's columns, for one numeric target."""
+
+
+@_list_parameters
+@dataclass(kw_only=True, repr=False, eq=False)
+class NDTClassifier(_Classifier, NDTOptions):
+    """A Neural Decision Tree: small networks route each row to one leaf, whose network classifies it."""
 
 
 def _weighted(dataset: Dataset, sample_weight: Any) -> Dataset:

@@ -84,7 +84,10 @@ def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[t
         columns = locate(table, predictor.layout, names)
         table.require_numbers([columns[name] for name in numbers])
         kept = list(dict.fromkeys(column_index(table, name, "--keep") for name in args.keep))
-        selection = {**columns, **{index: index for index in kept}}  # by index: an input may be kept too
+        selection: dict[str | int, int] = {
+            **columns,
+            **{index: index for index in kept},
+        }  # by index: an input may be kept too
         for frame in table.frames(selection, numbers) if table.rows else [pd.DataFrame(columns=[*selection])]:
             copies = frame[kept].set_axis([table.names[index] for index in kept], axis=1)
             yield copies, predictor.predict(frame[names])

@@ -3,7 +3,6 @@
 import argparse
 import itertools
 from pathlib import Path
-from typing import Any
 
 from neuroforest.cli.flags import add_format_flags, add_option_flags, from_flags, whole_number
 from neuroforest.training.options import checked_values
@@ -37,13 +36,11 @@ def run(argv: list[str]) -> None:
         if args.overwrite and processes.leads:
             (out / CHECKPOINT_FILE).unlink(missing_ok=True)
         try:
-            _, metrics = train(
+            train(
                 dataset, options, seed=args.seed, test_size=args.test_size, out=out, processes=processes, verbose=True
             )
         except KeyboardInterrupt:
             raise KeyboardInterrupt("interrupted; the same command with --resume goes on") from None
-    if processes.leads:
-        _print_result(metrics, out)
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -109,14 +106,3 @@ def _choose_folder(args: argparse.Namespace) -> Path:
 
 def _holds_run(folder: Path) -> bool:
     return any((folder / name).exists() for name in RUN_FILES)
-
-
-def _print_result(metrics: dict[str, Any], out: Path) -> None:
-    for name, value in metrics.items():
-        if isinstance(value, float) and name != "train_seconds":
-            print(f"{name:<10} {value:.4g}")
-    print(
-        f"{'trained':<10} {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s on the "
-        f"{metrics['backend']} back end, and kept epoch {metrics['best_epoch']}"
-    )
-    print(f"{'saved':<10} {out}")

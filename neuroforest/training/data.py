@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 Kind = Literal["table", "signal", "image"]
-Inputs = pd.DataFrame | np.ndarray
+Inputs: TypeAlias = pd.DataFrame | np.ndarray
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class ArrayEncoder:
         if list(array.shape[1:]) != self.source_shape:
             raise ValueError(f"the model takes rows of shape {self.source_shape}, not {list(array.shape[1:])}")
         if array.dtype == np.uint8 and (self.offsets, self.scales, self.flatten) == ([0], [255], False):
-            return np.require(array, requirements="CW")
+            return np.require(array, requirements=["C", "W"])
         array = array.reshape(-1, *self.shape)
         by_channel = (-1,) + (1,) * (array.ndim - 2)
         scaled = np.subtract(array, np.reshape(self.offsets, by_channel), out=np.empty(array.shape, np.float32))

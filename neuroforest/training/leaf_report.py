@@ -27,7 +27,7 @@ def leaf_metrics(table: np.ndarray) -> dict[str, Any]:
 def leaf_picture(table: np.ndarray, classes: list[str]) -> Figure:
     from matplotlib.figure import Figure  # slow to import, and prediction does not need it
 
-    from neuroforest.training.pictures import shortened
+    from neuroforest.training.pictures.charts import shortened
 
     leaves, labels = (np.sort(np.argsort(-table.sum(axis), kind="stable")[:MOST_DRAWN]) for axis in (1, 0))
     shown = np.ix_(leaves, labels)

@@ -21,7 +21,7 @@ from neuroforest.training.options import Options
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
 from neuroforest.training.splits import split
-from neuroforest.training.summary import listed, summarize
+from neuroforest.training.summary import listed, print_lines, summarize_data, summarize_result
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 METRICS_FILE = "metrics.json"
@@ -49,8 +49,7 @@ def train(
     test, label_metrics, notes = _with_known_labels(test, encoder)
     test_rows = encoder.encode(test) if len(test) else None  # now, so that bad test rows cost no training
     if verbose and processes.leads:
-        for topic, text in [*summarize(dataset, len(test), encoder), *(("note", note) for note in notes)]:
-            print(f"{topic:<11}{text}", flush=True)
+        print_lines(summarize_data(dataset, len(test), encoder, notes))
     if out and processes.leads:
         out.mkdir(parents=True, exist_ok=True)
 
@@ -77,14 +76,17 @@ def train(
         "train_seconds": round(time.perf_counter() - start, 2),
         **label_metrics,
     }
-    if processes.leads:
-        test_rows = test_rows and test_rows.placed(processes.device)
-        if out:
-            predictor.save(out)
-        if test_rows:
-            metrics |= _scores(predictor, test, test_rows)
-        if out:
-            _finish_folder(out, predictor, test_rows, metrics)
+    if not processes.leads:
+        return predictor, metrics
+    if out:
+        predictor.save(out)
+    test_rows = test_rows and test_rows.placed(processes.device)
+    scores = _scores(predictor, test, test_rows) if test_rows else {}
+    metrics |= scores
+    if out:
+        _finish_folder(out, predictor, test_rows, metrics)
+    if verbose:
+        print_lines(summarize_result(metrics, scores, out))
     return predictor, metrics
 
 
@@ -118,7 +120,7 @@ def _scores(predictor: Predictor, test: Dataset, rows: Rows) -> dict[str, Any]:
 
 
 def _finish_folder(out: Path, predictor: Predictor, test_rows: Rows | None, metrics: dict[str, Any]) -> None:
-    from neuroforest.training.explain import save_pictures  # matplotlib is slow to import
+    from neuroforest.training.pictures import save_pictures  # matplotlib is slow to import
 
     earlier = _earlier_pictures(out)
     metrics["pictures"] = save_pictures(out, predictor, test_rows, metrics)

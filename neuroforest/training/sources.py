@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from neuroforest.training.cells import EMPTY_NUMBER
 from neuroforest.training.data import Dataset, Layout
+from neuroforest.training.images import read_images
 from neuroforest.training.tables import FileFormat, Table, open_table
+from neuroforest.training.tables.cells import EMPTY_NUMBER
 
 MOST_NUMBERED_CLASSES = 30
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|unnamed: 0|__index_level_0__)|.*[a-z]I[dD]")
@@ -55,8 +56,6 @@ def is_table_file(source: str | Path) -> bool:
 
 def read_arrays(source: str | Path, *, labelled: bool = True) -> Dataset:
     if source != "digits":
-        from neuroforest.training.images import read_images
-
         return read_images(Path(source), labelled=labelled)
     from sklearn.datasets import load_digits  # takes a second to import
 

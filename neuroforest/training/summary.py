@@ -1,7 +1,10 @@
-"""What was understood of the data, in words."""
+"""What a run tells the user: what it understood of the data, and how it did."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder
@@ -9,13 +12,30 @@ from neuroforest.training.data import Dataset
 from neuroforest.training.encoding import ArrayEncoder, Encoder
 
 
-def summarize(dataset: Dataset, test_rows: int, encoder: Encoder) -> list[tuple[str, str]]:
+def summarize_data(dataset: Dataset, test_rows: int, encoder: Encoder, notes: list[str]) -> list[tuple[str, str]]:
     """Topics and what there is to say of each. `dataset` holds the training rows."""
     header = "; the file has no header" if dataset.layout and not dataset.layout.header else ""
     lines = [("rows", f"{len(dataset):,} to learn from, {test_rows:,} held out for the test{header}")]
     lines.append(("target", _target(dataset, encoder)))
     lines += _columns(encoder.inputs) if isinstance(encoder.inputs, TableEncoder) else [_arrays(encoder.inputs)]
-    return lines + [("note", note) for note in dataset.notes]
+    return lines + [("note", note) for note in (*dataset.notes, *notes)]
+
+
+def summarize_result(metrics: dict[str, Any], scores: dict[str, Any], out: Path | None) -> list[tuple[str, str]]:
+    """The scores that are short enough to read, and where the rest is."""
+    lines = [
+        (name, np.array2string(np.array(value), max_line_width=80, precision=4, suppress_small=True))
+        for name, value in scores.items()
+        if name not in ("classes", "confusion") and value is not None and np.size(value) <= 256
+    ]
+    training = "{epochs} epochs in {train_seconds:.1f} s on the {backend} back end; kept epoch {best_epoch}"
+    return [*lines, ("trained", training.format(**metrics)), *([("saved", str(out))] if out else [])]
+
+
+def print_lines(lines: list[tuple[str, str]]) -> None:
+    width = max(10, *(len(topic) for topic, _ in lines))
+    for topic, text in lines:
+        print(f"{topic:<{width}}", text.replace("\n", "\n" + " " * (width + 1)), flush=True)
 
 
 def listed(items: Sequence[str], most: int = 12) -> str:

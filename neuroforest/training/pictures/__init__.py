@@ -10,13 +10,16 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from neuroforest.training import pictures
 from neuroforest.training.columns import TableEncoder
 from neuroforest.training.data import Rows
 from neuroforest.training.files import write_atomically
-from neuroforest.training.importance import permutation_importance
+from neuroforest.training.pictures import charts
+from neuroforest.training.pictures.charts import shortened
+from neuroforest.training.pictures.importance import permutation_importance
+from neuroforest.training.pictures.tree import split_labels, tree_traffic
 from neuroforest.training.predictor import Predictor
-from neuroforest.training.tree_picture import split_labels, tree_traffic
+
+__all__ = ["save_pictures", "shortened"]
 
 ROWS_IN_TREE = 4096
 
@@ -27,7 +30,7 @@ def save_pictures(folder: Path, predictor: Predictor, rows: Rows | None, metrics
     # Users' names stay text: no $math$. Letters that the font lacks are drawn as boxes, without a warning.
     with matplotlib.rc_context({"text.parse_math": False, "savefig.dpi": 110}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figures = {"learning-curves": pictures.learning_curves(predictor.history)}
+        figures = {"learning-curves": charts.learning_curves(predictor.history)}
         if rows:
             figures |= _held_out_figures(predictor, rows, metrics)
         for name, figure in figures.items():
@@ -40,19 +43,19 @@ def _held_out_figures(predictor: Predictor, rows: Rows, metrics: dict[str, Any])
     classes = metrics.get("classes")
     figures = {"importance": _importance(predictor, rows), "tree": _tree(predictor, rows, classes)}
     if classes:
-        figures["confusion"] = pictures.confusion_matrix(np.array(metrics["confusion"]), classes)
+        figures["confusion"] = charts.confusion_matrix(np.array(metrics["confusion"]), classes)
     else:
         predicted, actual = (predictor.encoder.decode(y) for y in (predictor.outputs(rows.x), rows.y.cpu()))
         target = predictor.layout.target or "target"
-        figures["residuals"] = pictures.residuals(predicted, actual, target)
+        figures["residuals"] = charts.residuals(predicted, actual, target)
     return figures | predictor.recipe.pictures(predictor.model, rows, classes or [])
 
 
 def _importance(predictor: Predictor, rows: Rows) -> Figure:
     encoder, importance = predictor.encoder.inputs, permutation_importance(predictor, rows)
     if isinstance(encoder, TableEncoder):
-        return pictures.column_importance(importance, [_title(column.name) for column in encoder.columns])
-    return pictures.region_importance(importance, encoder.source_shape[1:])
+        return charts.column_importance(importance, [_title(column.name) for column in encoder.columns])
+    return charts.region_importance(importance, encoder.source_shape[1:])
 
 
 def _tree(predictor: Predictor, rows: Rows, classes: list[str] | None) -> Figure:
@@ -73,7 +76,7 @@ def _feature_names(encoder: TableEncoder) -> list[str]:
         name = _title(column.name)
         numbers += [name] * column.widths[0]
         values = getattr(column, "one_hot", [""] * column.widths[1])
-        flags += [f"{pictures.shortened(name, 10)} = {value or 'missing'}" for value in values]
+        flags += [f"{shortened(name, 10)} = {value or 'missing'}" for value in values]
     return numbers + flags
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from neuroforest.training.cells import as_number, define_cell_macros, trimmed
-from neuroforest.training.delimited import load_delimited
+from neuroforest.training.tables.cells import as_number, define_cell_macros, trimmed
+from neuroforest.training.tables.delimited import load_delimited
 
 VECTORS_IN_A_FRAME = 32  # of 2,048 rows each
 

@@ -31,16 +31,12 @@ def permutation_importance(predictor: Predictor, rows: Rows) -> np.ndarray:
     return np.array([error(part) for part in range(count)]).reshape(shape) - error(-1)
 
 
-def feature_columns(encoder: TableEncoder) -> np.ndarray:
-    """The index of the column that each feature comes from."""
+def _table_parts(encoder: TableEncoder) -> tuple[np.ndarray, tuple[int, ...]]:
+    """The part that each feature belongs to, and how the parts are arranged."""
     columns = np.empty(encoder.shape, int)
     for index, (numbers, flags) in enumerate(encoder.spans()):
         columns[numbers] = columns[flags] = index
-    return columns
-
-
-def _table_parts(encoder: TableEncoder) -> tuple[np.ndarray, tuple[int, ...]]:
-    return feature_columns(encoder), (len(encoder.columns),)
+    return columns, (len(encoder.columns),)
 
 
 def _array_parts(encoder: ArrayEncoder) -> tuple[np.ndarray, tuple[int, ...]]:
