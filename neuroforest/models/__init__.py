@@ -1,9 +1,11 @@
 """Whole models, built from the layers and ops."""
 
+from neuroforest.models.grcan import GrCAN
 from neuroforest.models.ndt import NeuralDecisionTree
 from neuroforest.models.table_forest import TableForest
 
 __all__ = [
+    "GrCAN",
     "NeuralDecisionTree",
     "TableForest",
 ]

@@ -1,11 +1,13 @@
 """Layers that follow torch.nn."""
 
+from neuroforest.nn.boosted import BoostedForest
 from neuroforest.nn.forest import NeuralForest
 from neuroforest.nn.grouped import GroupedLinear
 from neuroforest.nn.oblivious import ObliviousForest
 from neuroforest.nn.whole_model import initialize_forests, one_path
 
 __all__ = [
+    "BoostedForest",
     "GroupedLinear",
     "NeuralForest",
     "ObliviousForest",

@@ -1,0 +1,130 @@
+"""A forest classifier whose errors are corrected by further forests."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from neuroforest import ops
+from neuroforest.nn.forest import NeuralForest
+from neuroforest.ops.checks import check_shape
+
+LEAF_KINDS = ("probability", "logit")
+BOOST_STARTS = ("log_probability", "probability")
+
+
+class BoostedForest(nn.Module):
+    """Maps [..., in_features] to log-probabilities [..., classes] through a base forest and `heads` boost heads.
+
+    The base forest gives a distribution f. The scores start at ln f, and each head adds `rho` times its output.
+    `loss` fits a head to the residual that the scores before it leave: one_hot(target) - softmax(scores).
+    Heads see detached features, so they never change the base forest or the network that feeds it.
+
+    Args:
+        leaves: the base forest's, "probability" or "logit"
+        boost_from: "probability" starts the scores at f itself, as GrCAN's paper does. Their softmax is then
+            far too flat, until `calibrate` has set its temperature.
+        per_tree_loss: train every base tree on its own log-loss, and not on that of their mean
+    """
+
+    temperature: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        classes: int,
+        *,
+        trees: int = 50,
+        depth: int = 6,
+        heads: int = 1,
+        rho: float = 1.0,
+        leaves: str = "probability",
+        boost_from: str = "log_probability",
+        per_tree_loss: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if heads < 0:
+            raise ValueError(f"heads must be at least 0, got {heads}")
+        if not 0 <= rho < math.inf:
+            raise ValueError(f"rho must be finite and at least 0, got {rho}")
+        if leaves not in LEAF_KINDS:
+            raise ValueError(f"leaves must be one of {', '.join(LEAF_KINDS)}, got {leaves!r}")
+        if boost_from not in BOOST_STARTS:
+            raise ValueError(f"boost_from must be one of {', '.join(BOOST_STARTS)}, got {boost_from!r}")
+        if per_tree_loss and leaves != "probability":
+            raise ValueError("per_tree_loss needs probability leaves")
+        self.rho, self.boost_from, self.per_tree_loss = rho, boost_from, per_tree_loss
+
+        def forest(kind: str) -> NeuralForest:
+            return NeuralForest(
+                in_features, classes, trees=trees, depth=depth, leaves=kind, bias=False, device=device, dtype=dtype
+            )
+
+        self.base = forest(leaves)
+        # Each head keeps parameters of its own, so that an optimiser can step one head alone.
+        self.heads = nn.ModuleList(forest("raw") for _ in range(heads))
+        self.register_buffer("temperature", torch.empty((), device=device, dtype=dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw soft splits and base leaves. The heads' leaves are zero, so they change nothing until trained."""
+        for name, parameter in self.named_parameters():
+            if name.endswith("weight"):
+                nn.init.normal_(parameter, std=self.base.in_features**-0.5)
+            else:
+                nn.init.normal_(parameter, std=1 if parameter is self.base.leaves else 0)
+        nn.init.ones_(self.temperature)
+
+    def extra_repr(self) -> str:
+        return f"rho={self.rho}, boost_from={self.boost_from!r}, per_tree_loss={self.per_tree_loss}"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.stages(x)[..., -1, :] / self.temperature).log_softmax(-1)
+
+    def stages(self, x: Tensor) -> Tensor:
+        """The scores of the base forest, then those after each head: [..., heads + 1, classes]."""
+        return self._accumulate(self.base(x).log_softmax(-1), self._corrections(x))
+
+    def loss(self, x: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The base forest's log-loss plus each head's squared error, averaged over rows.
+
+        `target` [...] holds class numbers, and `weights` [...] multiplies each row's loss.
+        """
+        check_shape("target", target, x.shape[:-1], "x.shape[:-1]")
+        if weights is not None:
+            check_shape("weights", weights, x.shape[:-1], "x.shape[:-1]")
+        one_hot = F.one_hot(target, self.base.out_features).unsqueeze(-2)
+        # The distributions that are trained, [..., trees or 1, classes]. Their mean is the base forest's.
+        trained = self.base(x, per_tree=True) if self.per_tree_loss else self.base(x).log_softmax(-1).unsqueeze(-2)
+        losses = -(trained * one_hot).sum(-1).mean(-1)
+        corrections = self._corrections(x)
+        if corrections is not None:
+            log_base = trained.detach().logsumexp(-2).log_softmax(-1)
+            residuals = one_hot - self._accumulate(log_base, corrections.detach())[..., :-1, :].softmax(-1)
+            losses = losses + (residuals - corrections).square().sum((-2, -1))
+        return (losses if weights is None else losses * weights).mean()
+
+    @torch.no_grad()
+    def calibrate(self, x: Tensor, target: Tensor) -> None:
+        """Set the temperature that gives these rows the least log-loss. No predicted class changes."""
+        scores = self.stages(x)[..., -1, :].flatten(0, -2)
+        candidates = torch.logspace(-2, 1, 61).to(scores)
+        losses = [F.cross_entropy(scores / candidate, target.flatten()) for candidate in candidates]
+        self.temperature.copy_(candidates[torch.stack(losses).argmin()])
+
+    def _corrections(self, x: Tensor) -> Tensor | None:
+        """Every head's output from one fused call: [..., heads, classes]."""
+        if not self.heads:
+            return None
+        weight = torch.stack([head.weight for head in self.heads])
+        leaves = torch.stack([head.leaves for head in self.heads])
+        return ops.forest(x.detach(), weight, None, leaves, gate=self.base.gate)
+
+    def _accumulate(self, log_base: Tensor, corrections: Tensor | None) -> Tensor:
+        start = (log_base.exp() if self.boost_from == "probability" else log_base).unsqueeze(-2)
+        if corrections is None:
+            return start
+        return torch.cat([start, start + self.rho * corrections.cumsum(-2)], -2)
