@@ -3,10 +3,12 @@
 from neuroforest.training.options import Options
 from neuroforest.training.recipes.base import Recipe
 from neuroforest.training.recipes.forest import ForestRecipe
+from neuroforest.training.recipes.grcan import GrCANRecipe
 from neuroforest.training.recipes.ndt import NDTRecipe
 
 RECIPES: dict[str, type[Recipe]] = {
     "forest": ForestRecipe,
+    "grcan": GrCANRecipe,
     "ndt": NDTRecipe,
 }
 

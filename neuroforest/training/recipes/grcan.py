@@ -1,0 +1,157 @@
+"""How GrCAN is trained."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+from torch.optim import AdamW, Optimizer
+
+from neuroforest.models.grcan import Architecture, GrCAN
+from neuroforest.models.grcan.presets import ACTIVATIONS, PRESETS, preset_architecture
+from neuroforest.nn.boosted import BOOST_STARTS, LEAF_KINDS
+from neuroforest.ops.checks import MAX_DEPTH
+from neuroforest.training import augment
+from neuroforest.training.data import Rows
+from neuroforest.training.metrics import classification_metrics
+from neuroforest.training.optimizers import make_optimizer, warm_cosine
+from neuroforest.training.options import Options, option
+from neuroforest.training.recipes.base import Recipe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CALIBRATION_ROWS = 2048
+
+
+@dataclass(kw_only=True)
+class GrCANOptions(Options):
+    preset: str = option("the values of all options not given", "default", choices=PRESETS)
+
+    activation: str = option("of the autoencoder and the dense layers", choices=tuple(ACTIVATIONS))
+    convolutions: int = option("encoder stages, each halving the size; 0 leaves out the autoencoder", most=16)
+    repeats: int = option("convolutions in a stage", least=1)
+    channels: int = option("channels of the first stage; each later one doubles them", least=1)
+    kernel_size: int = option("size of a convolution; odd", least=1)
+    batch_norm: bool = option("normalise before each activation")
+    input_scale: float = option("factor on the inputs")
+    reconstruction: float = option("weight of the reconstruction loss; 0 leaves out the decoder")
+    global_pool: bool = option("average the code over its positions")
+    dropout: float = option("share of the code dropped before the dense layers", most=0.99)
+    dense_layers: int = option("layers between the code and the forests")
+    width: int = option("units in a dense layer", least=1)
+    trees: int = option("trees in a forest", least=1)
+    depth: int = option("levels of splits", least=1, most=MAX_DEPTH)
+    boost_modules: int = option("forests that correct the first; 0 gives CAN")
+    rho: float = option("step of a boost module")
+    leaves: str = option("what the first forest's leaves hold", choices=LEAF_KINDS)
+    boost_from: str = option("the scores that boosting adds to", choices=BOOST_STARTS)
+    per_tree_loss: bool = option("train each tree on its own log-loss")
+
+    update: str = option(
+        "sequential steps the network and splits, the leaves, then each boost module",
+        "joint",
+        choices=("joint", "sequential"),
+    )
+    cosine: bool = option("warm the learning rate up, then lower it to zero")
+    leaf_rate: float = option("the leaves' learning rate, as a multiple of the others'")
+    weight_decay: float = option("AdamW's decay of all but the leaves")
+    flip: bool = option("mirror images or negate signals at random; by default, if the labels survive it")
+    shift: bool = option("move images or roll signals at random; by default, if the labels survive it")
+
+
+class GrCANRecipe(Recipe[GrCANOptions, GrCAN]):
+    name = "grcan"
+    options_type = GrCANOptions
+    kinds = ("table", "signal", "image")
+
+    def defaults(self, given: GrCANOptions) -> dict[str, Any]:
+        task = self.task
+        if task.kind == "table" and (given.flip or given.shift):
+            raise ValueError("flip and shift apply to images and signals, and the data is a table")
+        values = asdict(preset_architecture(given.preset, task.shape))
+        values |= {"batch_size": min(200, max(task.rows // 10, 8)), "learning_rate": 0.003, "validation": 0.0}
+        values |= {"autocast": task.kind != "table", "cosine": task.kind != "table"}
+        values["per_tree_loss"] &= given.leaves != "logit"
+        if task.kind == "table" or given.preset == "paper":
+            epochs = {"table": 200, "signal": 150, "image": 30}[task.kind]
+            return values | {"epochs": epochs, "leaf_rate": 30.0, "weight_decay": 0.0, "flip": False, "shift": False}
+        values |= {"epochs": 30 if task.kind == "image" else 100, "leaf_rate": 10.0, "weight_decay": 0.05}
+        # `adapt` chooses flips, and for signals rolls and pooling too.
+        return values | ({"shift": True} if task.kind == "image" else {"global_pool": None})
+
+    def adapt(self, rows: Rows) -> None:
+        if self.options.flip is None:
+            self.options = replace(self.options, flip=augment.labels_survive_flips(rows))
+        if self.options.shift is None:
+            self.options = replace(self.options, shift=augment.labels_survive_rolls(rows))
+        if self.options.global_pool is None:  # pooling, like rolling, forgets where a feature was
+            self.options = replace(self.options, global_pool=self.options.shift)
+
+    def build(self) -> GrCAN:
+        settings = {field.name: getattr(self.options, field.name) for field in fields(Architecture)}
+        return GrCAN(self.task.shape, self.task.outputs, **settings)
+
+    def optimizers(self, model: GrCAN) -> list[Optimizer]:
+        if self.options.update == "joint":
+            return [self._optimizer(model, list(model.parameters()))]
+        later = [[model.forest.base.leaves], *(list(head.parameters()) for head in model.forest.heads)]
+        waiting = {parameter for phase in later for parameter in phase}
+        first = [parameter for parameter in model.parameters() if parameter not in waiting]
+        return [self._optimizer(model, phase) for phase in (first, *later)]
+
+    def _optimizer(self, model: GrCAN, parameters: list[Parameter]) -> Optimizer:
+        leaves = {parameter for name, parameter in model.named_parameters() if name.endswith("leaves")}
+        rate, decay = self.options.learning_rate, self.options.weight_decay
+        groups = [
+            {"params": [p for p in parameters if p not in leaves], "lr": rate, "weight_decay": decay},
+            {"params": [p for p in parameters if p in leaves], "lr": rate * self.options.leaf_rate, "weight_decay": 0},
+        ]
+        return make_optimizer(AdamW, groups)
+
+    def schedule(self, progress: float) -> float:
+        return warm_cosine(progress) if self.options.cosine else 1.0
+
+    def augment(self, x: Tensor) -> Tensor:
+        if self.options.flip:
+            x = augment.flip_at_random(x)
+        return augment.shift_at_random(x) if self.options.shift else x
+
+    def loss(self, model: GrCAN, batch: Rows, phase: int) -> Tensor:
+        if phase == 0:
+            return model.loss(batch.x, batch.y, batch.weights)
+        with torch.no_grad():  # later phases step only forests
+            features = model.features(batch.x)
+        return model.forest.loss(features, batch.y, batch.weights)
+
+    def finish(self, model: GrCAN, rows: Rows) -> None:
+        if self.options.boost_from == "probability":
+            sample = rows.take(slice(None, None, math.ceil(len(rows) / _CALIBRATION_ROWS)))
+            model.forest.calibrate(_features(model, sample), sample.y.to(sample.device))
+
+    def predict(self, model: GrCAN, x: Tensor) -> Tensor:
+        return model(x).exp()
+
+    def leaf_reach(self, model: GrCAN, x: Tensor) -> Tensor:
+        return model.forest.base.leaf_reach(model.features(x))[:, 0]
+
+    def metrics(self, model: GrCAN, rows: Rows) -> dict[str, Any]:
+        """Boosting leaves the base model as it would have been, so one run also scores the paper's CAN."""
+        base = model.forest.base(_features(model, rows)).softmax(-1)
+        scores = classification_metrics(base.cpu().numpy(), rows.y.cpu().numpy())
+        return {"unboosted": {name: scores[name] for name in ("accuracy", "precision", "recall", "f1", "log_loss")}}
+
+    def pictures(self, model: GrCAN, rows: Rows, classes: list[str]) -> dict[str, Figure]:
+        from neuroforest.training.reconstructions import draw_reconstructions
+
+        if model.decoder is None:
+            return {}
+        return {"reconstructions": draw_reconstructions(model.reconstruct, rows, classes)}
+
+
+def _features(model: GrCAN, rows: Rows) -> Tensor:
+    return torch.cat([model.features(batch.x) for batch in rows.batches(256)])
