@@ -33,7 +33,7 @@ def present_architectures() -> str:
 
 
 def cuda_architectures() -> list[str]:
-    """CMake's names for the architectures to build: 8.0+PTX is 80-real and 80-virtual."""
+    """nvcc's names for the code to build: 8.0+PTX is sm_80 and compute_80."""
     wanted = os.environ.get("TORCH_CUDA_ARCH_LIST") or present_architectures() or DEFAULT_ARCHITECTURES
     names = set()
     for entry in wanted.replace(";", " ").replace(",", " ").split():
@@ -41,9 +41,9 @@ def cuda_architectures() -> list[str]:
         if not match:
             raise SystemExit(f"TORCH_CUDA_ARCH_LIST takes entries such as 8.0 or 9.0+PTX, not {entry!r}")
         number = match[1] + match[2]
-        names.add("90a-real" if number == "90" else f"{number}-real")  # wgmma needs the "a"
+        names.add("sm_90a" if number == "90" else f"sm_{number}")  # wgmma needs the "a"
         if match[3]:
-            names.add(f"{number}-virtual")
+            names.add(f"compute_{number}")
     return sorted(names)
 
 
@@ -58,7 +58,8 @@ class CMakeBuild(build_ext):
         }
         if NVCC:
             settings["CMAKE_CUDA_COMPILER"] = NVCC
-            settings["CMAKE_CUDA_ARCHITECTURES"] = ";".join(cuda_architectures())
+            settings["CMAKE_CUDA_ARCHITECTURES"] = "OFF"  # older CMakes refuse 90a
+            settings["NF_CUDA_CODE"] = ";".join(cuda_architectures())
         # pip's build environment moves on every install, which would leave CMake's cache stale.
         configure = ["cmake", "--fresh", "-G", "Ninja", "-S", str(ROOT), "-B", self.build_temp]
         self.spawn(configure + [f"-D{name}={value}" for name, value in settings.items()])

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 namespace nf {
 
@@ -22,6 +23,16 @@ struct Buffer {
 struct Stream {
   int device = 0;
   void* handle = nullptr;
+};
+
+// Memory from torch's allocator, which lasts until the bound function returns. Taking it needs the GIL.
+struct Scratch {
+  std::function<void*(int64_t bytes)> allocate;
+
+  template <class T>
+  T* take(int64_t count) {
+    return static_cast<T*>(allocate(count * int64_t(sizeof(T))));
+  }
 };
 
 }  // namespace nf

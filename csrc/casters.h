@@ -1,9 +1,12 @@
-// Lets a bound function take tensors as Buffer, (device, stream) as Stream and a gate's number as Gate.
+// Lets a bound function take a tensor as Buffer, any tensor on the right device as Scratch, (device, stream) as
+// Stream and a gate's number as Gate.
 #pragma once
 
 #include <pybind11/pybind11.h>
 
 #include <iterator>
+#include <tuple>
+#include <vector>
 
 #include "buffer.h"
 #include "gates.h"
@@ -28,6 +31,27 @@ struct TorchNames {
   static const TorchNames& get() {
     PYBIND11_CONSTINIT static pybind11::gil_safe_call_once_and_store<TorchNames> names;
     return names.call_once_and_store_result([] { return TorchNames(); }).get_stored();
+  }
+};
+
+// A plain struct from a tuple of its fields.
+template <class Struct, class... Fields>
+struct TupleCaster {
+  PYBIND11_TYPE_CASTER(Struct, pybind11::detail::const_name("tuple"));
+
+  bool load(pybind11::handle source, bool) {
+    value = std::apply([](Fields... fields) { return Struct{fields...}; }, source.cast<std::tuple<Fields...>>());
+    return true;
+  }
+};
+
+template <class Enum>
+struct EnumCaster {
+  PYBIND11_TYPE_CASTER(Enum, pybind11::detail::const_name("int"));
+
+  bool load(pybind11::handle source, bool) {
+    value = Enum(source.cast<int>());
+    return true;
   }
 };
 
@@ -75,13 +99,23 @@ struct type_caster<nf::Stream> {
 };
 
 template <>
-struct type_caster<nf::Gate> {
-  PYBIND11_TYPE_CASTER(nf::Gate, const_name("int"));
+struct type_caster<nf::Scratch> {
+  PYBIND11_TYPE_CASTER(nf::Scratch, const_name("torch.Tensor"));
 
   bool load(handle source, bool) {
-    value = nf::Gate(source.cast<int>());
+    value.allocate = [this, source](int64_t bytes) {
+      handle byte = nf::TorchNames::get().dtypes[int(nf::DType::kUInt8)];
+      taken_.push_back(source.attr("new_empty")(bytes, arg("dtype") = byte));
+      return taken_.back().cast<nf::Buffer>().data;
+    };
     return true;
   }
+
+ private:
+  std::vector<object> taken_;
 };
+
+template <>
+struct type_caster<nf::Gate> : nf::EnumCaster<nf::Gate> {};
 
 }  // namespace pybind11::detail

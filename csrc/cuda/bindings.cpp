@@ -1,0 +1,14 @@
+#include "casters.h"
+#include "cuda/device.h"
+
+namespace nf {
+
+void bind_forest(pybind11::module_& module);
+
+}  // namespace nf
+
+PYBIND11_MODULE(NF_MODULE, module) {
+  module.attr("architectures") = NF_ARCHITECTURES;
+  module.def("try_device", &nf::try_device);
+  nf::bind_forest(module);
+}

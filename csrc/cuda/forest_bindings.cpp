@@ -1,0 +1,35 @@
+#include "casters.h"
+#include "cuda/forest.h"
+
+namespace pybind11::detail {
+
+template <>
+struct type_caster<nf::Call> : nf::TupleCaster<nf::Call, int64_t, int64_t, int64_t, int, int64_t, nf::Gate> {};
+template <>
+struct type_caster<nf::Forest>
+    : nf::TupleCaster<nf::Forest, nf::Buffer, nf::Buffer, nf::Buffer, nf::Buffer, nf::Buffer> {};
+template <>
+struct type_caster<nf::Mixture> : nf::TupleCaster<nf::Mixture, nf::Buffer, nf::Buffer, nf::Buffer> {};
+template <>
+struct type_caster<nf::Precision> : nf::EnumCaster<nf::Precision> {};
+
+}  // namespace pybind11::detail
+
+namespace nf {
+
+// These keep the GIL: they only queue work, and Scratch calls back into torch.
+void bind_forest(pybind11::module_& module) {
+  module.def("fused_fits", &fused_fits);
+  module.def("fused_forward", &fused_forward);
+  module.def("fused_backward", &fused_backward);
+  module.def("reach_forward", &reach_forward);
+  module.def("reach_backward", &reach_backward);
+  module.def("mix_forward", &mix_forward);
+  module.def("mix_backward", &mix_backward);
+  module.def("oblivious_forward", &oblivious_forward);
+  module.def("oblivious_backward", &oblivious_backward);
+  module.def("follow_splits", &follow_splits);
+  module.def("follow_logits", &follow_logits);
+}
+
+}  // namespace nf
