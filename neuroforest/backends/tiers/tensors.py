@@ -1,0 +1,22 @@
+"""Small conversions that every tier needs."""
+
+from typing import overload
+
+import torch
+from torch import Tensor
+
+
+def wide_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+@overload
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor: ...
+@overload
+def cast(tensor: None, dtype: torch.dtype) -> None: ...
+def cast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    return tensor if tensor is None or tensor.dtype == dtype else tensor.to(dtype)
+
+
+def empty_if(wanted: bool, like: Tensor | None, dtype: torch.dtype | None = None) -> Tensor | None:
+    return torch.empty_like(like, dtype=dtype) if wanted and like is not None else None
