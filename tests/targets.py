@@ -9,8 +9,20 @@ import torch
 
 import neuroforest
 from neuroforest.backends.choice import why_unavailable
+from tests.emulator import emulated_cuda
 
 ALL_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+
+
+@contextmanager
+def poisoned_memory():
+    """In deterministic mode torch.empty gives NaN, so reading what no kernel wrote shows in the result."""
+    was = torch.are_deterministic_algorithms_enabled()
+    torch._C._set_deterministic_algorithms(True)  # the public setter imports the whole compiler
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(was)
 
 
 @dataclass(frozen=True)
@@ -31,13 +43,11 @@ class Target:
                 if self.backend == "cpu":
                     pytest.fail(reason)
                 pytest.skip(reason)
-            with neuroforest.use_backend(self.backend):
+            with neuroforest.use_backend(self.backend), poisoned_memory() if self.device == "cpu" else nullcontext():
                 yield self
 
     def _emulator(self):
         if self.backend == "cuda" and self.simulated:
-            from tests.emulator import emulated_cuda
-
             return emulated_cuda()
         return nullcontext()
 

@@ -1,0 +1,53 @@
+"""Runs the shipped CUDA kernels and their launch code on CPU tensors."""
+
+import ctypes
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+from neuroforest.backends import choice
+from neuroforest.backends.cuda import forest, runtime
+from tests.native_build import build_module
+
+
+class Card(NamedTuple):
+    architecture: int = 90
+    multiprocessors: int = 2
+    shared_bytes: int = 227 << 10
+    reverse: bool = False  # run threads and blocks last to first
+    last_blocks: int = 0  # run only the end of each grid
+
+
+HOPPER = Card()
+AMPERE = Card(80, 5, 163 << 10, reverse=True)
+SMALL = Card(80, 1, 99 << 10)
+TURING = Card(75, 3, 64 << 10, reverse=True)
+
+
+@cache
+def _module():
+    return build_module(Path(__file__).parent, "_emulated_cuda")
+
+
+_cards = [HOPPER]
+
+
+def _switch_card():
+    ctypes.CDLL(_module().__file__).configure(*_cards[-1])
+    choice.resolve.cache_clear()
+    forest.fits.cache_clear()
+
+
+@contextmanager
+def emulated_cuda(card=HOPPER):
+    """Lets the cuda back end take CPU tensors."""
+    _cards.append(card)
+    _switch_card()
+    try:
+        with patch.multiple(runtime, native=_module(), DEVICE_TYPE="cpu", stream=lambda tensor: (0, 0)):
+            yield
+    finally:
+        _cards.pop()
+        _switch_card()
