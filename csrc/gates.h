@@ -56,7 +56,8 @@ NF_INLINE Split<V> split(V z) {
     V major = S(1) - minor;
     return {c < S(0) ? minor : major, c < S(0) ? major : minor, S(2) * shared * larger};
   } else {
-    V left = z > S(0) ? Math::splat(1) : (z <= S(0) ? Math::splat(0) : z);
+    V floored = z <= S(0) ? Math::splat(0) : z;
+    V left = floored > S(0) ? Math::splat(1) : floored;
     if constexpr (kGate == Gate::kHard) {
       return {left, S(1) - left, split<Gate::kSigmoid, Math>(z).slope};
     } else {

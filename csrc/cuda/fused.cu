@@ -77,7 +77,9 @@ SweepArguments prepare(const Tiling& t, Forest in, Buffer grad, int64_t partial_
   char* memory = scratch.take<char>(partial + partial_floats * int64_t(sizeof(float)));
   Images images = {memory, memory + splits, memory + leaves, memory + grads};
   pack(t, in, grad, images, stream);
-  return {t, images, in.roots.as<float>(), nullptr, reinterpret_cast<float*>(memory + partial), 0};
+  return {
+      t, images, in.roots.as<float>(), nullptr, 1.f / float(t.call.trees), reinterpret_cast<float*>(memory + partial),
+      0};
 }
 
 }  // namespace

@@ -66,6 +66,7 @@ struct SweepArguments {
   Images images;
   const float* roots;
   float* droots;
+  float tree_share;  // 1 / trees
   float* partial;
   int per_part;
 };

@@ -92,7 +92,7 @@ NF_INLINE float mean_of_parts(const SweepArguments& a, Pass pass, int64_t first,
   float sum = 0;
   for (int64_t part = first; part <= last; part++)
     sum += a.partial[(part * rows + row) * partial_width(pass, t) + column];
-  return sum / float(t.call.trees);
+  return sum * a.tree_share;
 }
 
 NF_INLINE float unscale_reach(const Tiling& t, float sum) { return t.half ? sum / kHalfReachScale : sum; }

@@ -139,9 +139,34 @@ class Sweep {
 
   // ---- The trees ----
 
+  // The weights of one row's subtrees in one tile.
+  struct Roots {
+    int64_t first = 0;  // in a_.roots
+    int count = 0;
+    float own = 1;  // of this thread's first slot; loaded early, so that the products hide the wait
+  };
+
+  NF_INLINE int subtree_of(int own_slot) const { return (lane() % 4 * kSlots + own_slot) >> t_.levels; }
+
+  NF_INLINE float load_root(const Roots& roots, int own_slot) const {
+    return subtree_of(own_slot) < roots.count ? a_.roots[roots.first + subtree_of(own_slot)] : 0.f;
+  }
+
+  NF_INLINE Roots find_roots(int64_t row, int tile, int bundle) const {
+    Roots roots;
+    if (!a_.roots) return roots;
+    int64_t start = bundle * t_.subtrees_per_bundle;
+    int64_t end = min(start + t_.subtrees_per_bundle, t_.subtrees);
+    start += int64_t(tile - bundle * t_.tiles_per_bundle) << (kSubtreeDepth - t_.levels);
+    roots.first = row * t_.subtrees + start;
+    roots.count = row < t_.call.rows ? int(min(end - start, int64_t(kImageRows))) : 0;
+    roots.own = load_root(roots, 0);
+    return roots;
+  }
+
   // Walks one of this thread's two rows, and rounds its reach and dz into their squares.
-  NF_INLINE void walk_row(int half, const float* z, const float* value, int row_tile, int tile, int bundle,
-                          Square& reaches, Square& dzs) const {
+  NF_INLINE void walk_row(int half, const float* z, const float* value, const Roots& roots, Square& reaches,
+                          Square& dzs) const {
     float own_z[kSlots], own_value[kSlots], reach[kSlots], dz[kSlots];
     NF_UNROLL
     for (int slot = 0; slot < kSlots; slot++) {
@@ -151,17 +176,13 @@ class Sweep {
     }
 
     auto root = [&](int own_slot, float gradient) {
-      if (!a_.roots) return 1.f;
-      int slot = lane() % 4 * kSlots + own_slot;
-      int64_t row = int64_t(row_tile) * kImageRows + first_row() + 8 * half;
-      int64_t in_bundle = (int64_t(tile - bundle * t_.tiles_per_bundle) * kImageRows + slot) >> t_.levels;
-      int64_t subtree = bundle * t_.subtrees_per_bundle + in_bundle;
-      if (row >= t_.call.rows || in_bundle >= t_.subtrees_per_bundle || subtree >= t_.subtrees) return 0.f;
-      bool is_first_lane = (slot & ((1 << t_.levels) - 1)) == 0;
-      if (kPass == Pass::kInputGradient && a_.droots && writes_ && is_first_lane) {
-        a_.droots[row * t_.subtrees + subtree] = gradient * fast_reciprocal(float(t_.call.trees));
+      if (kPass == Pass::kInputGradient && a_.droots) {
+        bool is_first_lane = (lane() % 4 * kSlots & ((1 << t_.levels) - 1)) == 0;
+        if (writes_ && is_first_lane && subtree_of(own_slot) < roots.count) {
+          a_.droots[roots.first + subtree_of(own_slot)] = gradient * a_.tree_share;
+        }
       }
-      return a_.roots[row * t_.subtrees + subtree];
+      return own_slot > 0 && a_.roots ? load_root(roots, own_slot) : roots.own;
     };
 
     Split<float> splits[kSlots];
@@ -189,6 +210,10 @@ class Sweep {
     uint32_t leaves = splits + kWideBytes / 16;
     uint32_t grads = grads_address(stage) / 16;
 
+    int64_t row = int64_t(kKeepsTile ? streamed : kept_) * kImageRows + first_row();
+    int tile = kKeepsTile ? kept_ : streamed;
+    Roots roots[2] = {find_roots(row, tile, bundle), find_roots(row + 8, tile, bundle)};
+
     float z[2 * kSlots], value[2 * kSlots];
     begin_products();
     product<Format, kImageRows, kWidth>(z, Image<kWidth>{rows}, Image<kWidth>{splits}, false);
@@ -202,9 +227,7 @@ class Sweep {
 
     Square reaches, dzs;
     NF_UNROLL
-    for (int half = 0; half < 2; half++) {
-      walk_row(half, z, value, kKeepsTile ? streamed : kept_, kKeepsTile ? kept_ : streamed, bundle, reaches, dzs);
-    }
+    for (int half = 0; half < 2; half++) walk_row(half, z, value, roots[half], reaches, dzs);
 
     if constexpr (kKeepsTile) {
       add_transposed_product<kFusedOutputs>(total + kWidth / 2, reaches, grads);
