@@ -1,1 +1,39 @@
-pybind11_add_module(_neuroforest_cpu NO_EXTRAS bindings.cpp)
+set(HOST_SOURCES bindings.cpp forest_bindings.cpp isa.cpp plan.cpp run.cpp)
+set(KERNEL_SOURCES
+    kernels/backward.cpp
+    kernels/forward.cpp
+    kernels/oblivious.cpp
+    kernels/one_path.cpp
+    kernels/panels.cpp
+    kernels/products.cpp
+    kernels/table.cpp
+    kernels/transpose.cpp
+    kernels/walk.cpp)
+
+pybind11_add_module(_neuroforest_cpu NO_EXTRAS ${HOST_SOURCES})
+
+# With GCC this is libgomp, which torch has already loaded: the two share one pool of threads.
+# A second runtime beside torch's would abort on macOS.
+if(NOT APPLE)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  target_link_libraries(_neuroforest_cpu PRIVATE OpenMP::OpenMP_CXX)
+endif()
+
+# Compiles the kernels for one instruction set, in float and in double, each in a namespace of its own.
+function(add_kernels isa)
+  foreach(real float double)
+    set(variant ${isa}_${real})
+    add_library(${variant} OBJECT ${KERNEL_SOURCES})
+    target_compile_definitions(${variant} PRIVATE NF_VARIANT=${variant} NF_REAL=${real})
+    target_compile_options(${variant} PRIVATE -O2 -ffp-contract=fast -fno-math-errno ${ARGN})
+    target_sources(_neuroforest_cpu PRIVATE $<TARGET_OBJECTS:${variant}>)
+  endforeach()
+endfunction()
+
+# Portable comes first: of an inline function that several objects share, the linker keeps the first copy.
+add_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  target_compile_definitions(_neuroforest_cpu PRIVATE NF_X86_KERNELS)
+  add_kernels(avx2 -mavx2 -mfma)
+  add_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+endif()

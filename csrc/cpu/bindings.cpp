@@ -1,3 +1,12 @@
 #include "casters.h"
+#include "isa.h"
 
-PYBIND11_MODULE(_neuroforest_cpu, module) { module.doc() = "neuroforest's CPU kernels"; }
+namespace nf {
+void bind_forest(pybind11::module_& module);
+}  // namespace nf
+
+PYBIND11_MODULE(_neuroforest_cpu, module) {
+  module.doc() = "neuroforest's CPU kernels";
+  module.def("best_isa", [] { return int(nf::best_isa()); });
+  nf::bind_forest(module);
+}

@@ -1,0 +1,24 @@
+// The instruction sets that the kernels are built for, and the way into each build.
+#pragma once
+
+#include "forest.h"
+
+namespace nf {
+
+// The same order as neuroforest.backends.cpu.runtime.INSTRUCTION_SETS.
+enum class Isa { kPortable, kAvx2, kAvx512 };
+
+template <class T>
+struct Kernels {
+  void (*forward)(const Task<T>&);
+  void (*backward)(const Task<T>&);
+  void (*one_path)(const Task<T>&);
+};
+
+// The widest set that was built and that this processor runs. It runs the narrower ones too.
+Isa best_isa();
+
+template <class T>
+const Kernels<T>& kernels_for(Isa isa);
+
+}  // namespace nf

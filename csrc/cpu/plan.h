@@ -1,0 +1,42 @@
+// How a forest call is cut into tiles and spread over threads. Every rule on sizes for that is in plan.cpp.
+#pragma once
+
+#include "forest.h"
+
+namespace nf {
+
+constexpr int64_t kCacheLine = 64;
+
+enum class Pass { kForward, kOnePath, kBackward };
+
+// What several tasks would add into, were they to share rows or trees. Both count elements.
+struct SharedSums {
+  int64_t per_row;     // of the output, or of the gradient of x
+  int64_t parameters;  // of the wanted parameter gradients
+};
+
+// The rows run in waves. A wave is a grid of tasks, row groups by tree groups, with a thread each.
+struct Plan {
+  Tiling tiling;
+  int64_t group_rows;
+  int64_t row_groups;
+  int64_t tree_groups;
+  // Spare copies of the parameter gradients: one per row group after the first, and perhaps one for it too.
+  int64_t parameter_copies;
+
+  int64_t tasks() const { return row_groups * tree_groups; }
+  int64_t wave_rows() const { return row_groups * group_rows; }
+};
+
+constexpr int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
+constexpr int64_t round_up(int64_t count, int64_t size) { return ceil_div(count, size) * size; }
+
+Plan make_plan(const Forest& forest, Pass pass, SharedSums sums, int64_t element_size, int threads);
+
+// Whether following one path per tree gives the same output as visiting every node, and sooner.
+bool prefers_one_path(const Forest& forest);
+
+// The line length with which forward should keep every logit for backward, or 0 if backward should recompute.
+int64_t kept_stride(const Forest& forest, int64_t element_size);
+
+}  // namespace nf

@@ -1,0 +1,195 @@
+#include "run.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "parallel.h"
+
+namespace nf {
+namespace {
+
+// Fewer additions than this do not repay waking a thread.
+constexpr int64_t kSumGrain = 32768;
+
+template <class T>
+struct Parameter {
+  T* Tensors<T>::* member;
+  int64_t size;
+};
+
+template <class T>
+std::array<Parameter<T>, 3> parameters(const Forest& forest) {
+  int64_t nodes = forest.trees() * forest.logits();
+  return {{{&Tensors<T>::weight, nodes * forest.features},
+           {&Tensors<T>::bias, nodes},
+           {&Tensors<T>::leaves, forest.trees() * forest.leaves() * forest.outputs}}};
+}
+
+template <class T>
+SharedSums shared_sums(const Forest& forest, Pass pass, const Tensors<T>& grads) {
+  if (pass != Pass::kBackward) return {forest.per_tree ? 0 : forest.output_width(), 0};
+  SharedSums sums{grads.input ? forest.features : 0, 0};
+  for (auto [member, size] : parameters<T>(forest)) sums.parameters += grads.*member ? size : 0;
+  return sums;
+}
+
+template <class T>
+Tensors<T> from_row(const Forest& forest, Tensors<T> tensors, int64_t row) {
+  if (tensors.input) tensors.input += row * forest.input_width();
+  if (tensors.tree_weights) tensors.tree_weights += row * forest.trees();
+  if (tensors.output) tensors.output += row * forest.output_width();
+  return tensors;
+}
+
+template <class T>
+void add_in_order(T* total, const std::vector<T*>& parts, int64_t size, int threads) {
+  if (parts.empty()) return;
+  parallel_for(ceil_div(size, kSumGrain), threads, [&](int64_t chunk) {
+    Range range = Range{0, size}.take(chunk * kSumGrain, kSumGrain);
+    for (const T* part : parts) {
+      for (int64_t i = range.begin; i < range.end; i++) total[i] += part[i];
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+class ForestRun<T>::Arena {
+ public:
+  explicit Arena(void* memory) : memory_(static_cast<char*>(memory)) {}
+
+  T* take(int64_t count) {
+    T* piece = memory_ ? reinterpret_cast<T*>(memory_ + used_) : nullptr;
+    used_ += round_up(count * sizeof(T), kCacheLine);
+    return piece;
+  }
+
+  int64_t used() const { return used_; }
+
+ private:
+  char* memory_;
+  int64_t used_ = 0;
+};
+
+template <class T>
+struct ForestRun<T>::Workspace {
+  std::vector<Scratch<T>> scratch;           // per task
+  std::vector<T*> row_partials;              // per tree group after the first
+  std::vector<Tensors<T>> parameter_copies;  // see Plan
+};
+
+template <class T>
+ForestRun<T>::ForestRun(const Forest& forest, Pass pass, const Tensors<T>& values, const Tensors<T>& grads, T* kept,
+                        int64_t kept_stride, int threads)
+    : forest_(forest),
+      pass_(pass),
+      values_(values),
+      grads_(grads),
+      kept_(kept),
+      kept_stride_(kept_stride),
+      threads_(threads),
+      sums_(shared_sums(forest, pass, grads)),
+      plan_(make_plan(forest, pass, sums_, sizeof(T), threads)) {}
+
+template <class T>
+typename ForestRun<T>::Workspace ForestRun<T>::carve(Arena& arena) const {
+  auto tile = [&](int64_t lines) { return arena.take(pass_ == Pass::kOnePath ? 0 : lines * plan_.tiling.stride); };
+  int64_t trees = plan_.tiling.trees;
+  Workspace workspace;
+  for (int64_t task = 0; task < plan_.tasks(); task++) {
+    Scratch<T>& scratch = workspace.scratch.emplace_back();
+    scratch.input = tile(forest_.features);
+    scratch.input_grad = tile(grads_.input ? forest_.features : 0);
+    scratch.logits = tile(trees * forest_.logits());
+    scratch.leaves = tile(trees * forest_.leaves());
+    scratch.tree_weights = tile(trees);
+    scratch.output = tile(values_.leaves ? (forest_.per_tree ? trees : 1) * forest_.outputs : 0);
+  }
+  for (int64_t group = 1; group < plan_.tree_groups && sums_.per_row > 0; group++) {
+    workspace.row_partials.push_back(arena.take(plan_.wave_rows() * sums_.per_row));
+  }
+  for (int64_t index = 0; index < plan_.parameter_copies; index++) {
+    Tensors<T>& copy = workspace.parameter_copies.emplace_back();
+    for (auto [member, size] : parameters<T>(forest_)) {
+      if (grads_.*member) copy.*member = arena.take(size);
+    }
+  }
+  return workspace;
+}
+
+template <class T>
+int64_t ForestRun<T>::workspace_bytes() const {
+  Arena counter(nullptr);
+  carve(counter);
+  return counter.used();
+}
+
+// Row groups from this one on write their parameter gradients to copies, and the one before to the result.
+template <class T>
+int64_t ForestRun<T>::first_copied_group(Range wave) const {
+  return wave.begin > 0 && plan_.parameter_copies == plan_.row_groups ? 0 : 1;
+}
+
+template <class T>
+Task<T> ForestRun<T>::make_task(const Workspace& workspace, Range wave, int64_t row_group, int64_t tree_group) const {
+  Range rows = wave.take(wave.begin + row_group * plan_.group_rows, plan_.group_rows);
+  Task<T> task;
+  task.forest = forest_;
+  task.tiling = plan_.tiling;
+  task.rows = rows.size();
+  task.trees = {forest_.trees() * tree_group / plan_.tree_groups,
+                forest_.trees() * (tree_group + 1) / plan_.tree_groups};
+  task.values = from_row(forest_, values_, rows.begin);
+  task.grads = from_row(forest_, grads_, rows.begin);
+  task.kept = kept_ ? kept_ + rows.begin : nullptr;
+  task.kept_stride = kept_stride_;
+  task.scratch = workspace.scratch[row_group * plan_.tree_groups + tree_group];
+
+  if (tree_group > 0 && sums_.per_row > 0) {
+    T*& row_sums = pass_ == Pass::kBackward ? task.grads.input : task.values.output;
+    row_sums = workspace.row_partials[tree_group - 1] + (rows.begin - wave.begin) * sums_.per_row;
+  }
+  int64_t copy = row_group - first_copied_group(wave);
+  task.continues = copy < 0 && wave.begin > 0;
+  if (copy >= 0) {
+    for (auto [member, size] : parameters<T>(forest_)) task.grads.*member = workspace.parameter_copies[copy].*member;
+  }
+  return task;
+}
+
+template <class T>
+void ForestRun<T>::add_partials(const Workspace& workspace, Range wave) const {
+  if (sums_.per_row > 0) {
+    T* total = (pass_ == Pass::kBackward ? grads_.input : values_.output) + wave.begin * sums_.per_row;
+    add_in_order(total, workspace.row_partials, wave.size() * sums_.per_row, threads_);
+  }
+  int64_t copies = ceil_div(wave.size(), plan_.group_rows) - first_copied_group(wave);
+  for (auto [member, size] : parameters<T>(forest_)) {
+    if (!(grads_.*member)) continue;
+    std::vector<T*> parts;
+    for (int64_t copy = 0; copy < copies; copy++) parts.push_back(workspace.parameter_copies[copy].*member);
+    add_in_order(grads_.*member, parts, size, threads_);
+  }
+}
+
+template <class T>
+void ForestRun<T>::run(void (*kernel)(const Task<T>&), void* memory) const {
+  Arena arena(memory);
+  Workspace workspace = carve(arena);
+  for (int64_t first = 0; first < forest_.rows; first += plan_.wave_rows()) {
+    Range wave = Range{0, forest_.rows}.take(first, plan_.wave_rows());
+    int64_t tasks = ceil_div(wave.size(), plan_.group_rows) * plan_.tree_groups;
+    parallel_for(tasks, threads_, [&](int64_t task) {
+      [[maybe_unused]] FlushDenormals flush;
+      kernel(make_task(workspace, wave, task / plan_.tree_groups, task % plan_.tree_groups));
+    });
+    add_partials(workspace, wave);
+  }
+}
+
+template class ForestRun<float>;
+template class ForestRun<double>;
+
+}  // namespace nf
