@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -84,7 +85,7 @@ def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[t
         columns = locate(table, predictor.layout, names)
         table.require_numbers([columns[name] for name in numbers])
         kept = list(dict.fromkeys(column_index(table, name, "--keep") for name in args.keep))
-        selection: dict[str | int, int] = {
+        selection: dict[Any, int] = {
             **columns,
             **{index: index for index in kept},
         }  # by index: an input may be kept too

@@ -1,18 +1,16 @@
 """`neuroforest train`."""
 
 import argparse
-import itertools
+from contextlib import nullcontext
 from pathlib import Path
 
 from neuroforest.cli.flags import add_format_flags, add_option_flags, from_flags, whole_number
+from neuroforest.cli.folders import claimed_folder
 from neuroforest.training.options import checked_values
-from neuroforest.training.predictor import DESCRIPTION_FILE, WEIGHTS_FILE
 from neuroforest.training.processes import launched_processes
 from neuroforest.training.recipes import RECIPES
-from neuroforest.training.run import CHECKPOINT_FILE, METRICS_FILE, train
+from neuroforest.training.run import CHECKPOINT_FILE, train
 from neuroforest.training.sources import ReadOptions, read_dataset
-
-RUN_FILES = (CHECKPOINT_FILE, DESCRIPTION_FILE, WEIGHTS_FILE, METRICS_FILE)
 
 
 def run(argv: list[str]) -> None:
@@ -28,10 +26,10 @@ def run(argv: list[str]) -> None:
         regression=args.task and args.task == "regression",
         signal=args.kind and args.kind == "signal",
     )
+    name = f"{Path(args.data).absolute().name.split('.')[0]}-{args.model}"
+    folder = claimed_folder(args.out, name, resume=args.resume, overwrite=args.overwrite)
 
-    with launched_processes(args.device) as processes:
-        out = processes.leaders(_choose_folder(args) if processes.leads else None)
-        assert out is not None
+    with launched_processes(args.device) as processes, folder if processes.leads else nullcontext(Path()) as out:
         dataset = read_dataset(args.data, read_options, args.test)
         if args.overwrite and processes.leads:
             (out / CHECKPOINT_FILE).unlink(missing_ok=True)
@@ -82,27 +80,3 @@ def _size(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal() or (float(text) > 1 and float(text) % 1):
         raise argparse.ArgumentTypeError(f"must be a share below 1 or a number of rows, not {text!r}")
     return float(text)
-
-
-def _choose_folder(args: argparse.Namespace) -> Path:
-    """The run's folder. It holds no run, unless the flags say what to do with that run."""
-    out = args.out
-    if out is None:
-        name = f"{Path(args.data).resolve().name.split('.')[0]}-{args.model}"
-        folders = (Path("runs", name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
-        last = None
-        while _holds_run(out := next(folders)):
-            last = out
-        if last and (args.resume or args.overwrite):
-            out = last
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"--out {out} is a file, not a folder")
-    unfinished = (out / CHECKPOINT_FILE).exists()
-    if _holds_run(out) and not (args.overwrite or (args.resume and unfinished)):
-        state, choice = ("an unfinished", "--resume to go on, ") if unfinished else ("a finished", "")
-        raise ValueError(f"{out} holds {state} run. Pass {choice}--overwrite to replace it, or another --out")
-    return out
-
-
-def _holds_run(folder: Path) -> bool:
-    return any((folder / name).exists() for name in RUN_FILES)

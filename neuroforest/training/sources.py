@@ -38,7 +38,7 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, test: s
     options = options or ReadOptions()
     if is_table_file(source):
         dataset = _read_table(Path(source), options)
-        return dataset if test is None else _with_test_table(dataset, Path(test), options)
+        return dataset if test is None else _with_test_table(dataset, test, options)
     if options.target or options.group or options.weight or options.drop:
         raise ValueError(f"{source} has no named columns for --target, --group, --weight or --drop to choose")
     dataset = read_arrays(source)
@@ -140,10 +140,11 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
     return _usable_rows(dataset, path)
 
 
-def _with_test_table(dataset: Dataset, path: Path, options: ReadOptions) -> Dataset:
+def _with_test_table(dataset: Dataset, source: str | Path, options: ReadOptions) -> Dataset:
     assert dataset.layout and isinstance(dataset.inputs, pd.DataFrame)
-    if not is_table_file(path):
-        raise ValueError(f"--test {path} must be a table file, like the training data")
+    if not is_table_file(source):
+        raise ValueError(f"--test {source} must be a table file, like the training data")
+    path = Path(source)
     with open_table(path, later_format(options, dataset.layout)) as table:
         columns = locate(table, dataset.layout, [*dataset.inputs.columns, dataset.layout.target])
         target = columns.pop(dataset.layout.target)

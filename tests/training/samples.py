@@ -1,0 +1,48 @@
+"""Small data sets, and options that train each model on them in a fraction of a second."""
+
+import numpy as np
+import pandas as pd
+
+from neuroforest.training.data import Dataset
+from neuroforest.training.recipes import RECIPES
+
+QUICK = {
+    "forest": {"trees": 8, "depth": 3, "epochs": 8, "learning_rate": 0.4},
+    "ndt": {"depth": 1, "condition_sizes": (8,), "target_sizes": (16,), "epochs": 12, "learning_rate": 0.03},
+}
+
+
+def quick(model="forest", **changes):
+    return RECIPES[model].options_type(**QUICK[model] | changes)
+
+
+def quick_flags(model="forest", **changes):
+    flags = ["--model", model]
+    for name, value in (QUICK[model] | changes).items():
+        flags += ["--" + name.replace("_", "-"), *map(str, value if isinstance(value, tuple) else [value])]
+    return flags
+
+
+def flats(rows=300, seed=0):
+    """Numbers, a gap, categories, a price that follows from them, and a label that follows from the price."""
+    random = np.random.default_rng(seed)
+    size, age = random.uniform(20, 120, rows).round(1), random.integers(0, 80, rows).astype(float)
+    city = random.choice(["Oslo", "Zürich", "Paris, TX"], rows)
+    price = (30 * size + 1500 * (city == "Zürich") + random.normal(0, 50, rows)).round(2)
+    age[5::10] = np.nan
+    label = np.where(price > 2600, "dear", "cheap")
+    return pd.DataFrame({"size": size, "age": age, "city": city, "price": price, "label": label})
+
+
+def flats_dataset(rows=300, seed=0, *, regression=False):
+    table = flats(rows, seed)
+    targets = table["price" if regression else "label"].to_numpy()
+    return Dataset(table[["size", "age", "city"]], targets, regression=regression)
+
+
+def stripes(rows=120, seed=0):
+    """Noisy 8 x 8 images with a bright row (class 0) or a bright column (class 1)."""
+    random = np.random.default_rng(seed)
+    images, labels = random.integers(0, 60, (rows, 1, 8, 8), dtype=np.uint8), np.arange(rows) % 2
+    images[labels == 0, :, 3, :] = images[labels == 1, :, :, 3] = 255
+    return Dataset(images, labels)

@@ -1,0 +1,70 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from neuroforest.cli import main
+from neuroforest.sklearn import NDTClassifier, NeuralForestClassifier, NeuralForestRegressor
+from tests.training.samples import QUICK, flats, stripes
+
+CLASSIFIERS = [
+    NeuralForestClassifier(**QUICK["forest"], random_state=0),
+    NDTClassifier(**QUICK["ndt"], random_state=0),
+]
+REGRESSOR = NeuralForestRegressor(**QUICK["forest"], random_state=0)
+TRAIN, TEST = flats(), flats(100, seed=1)
+INPUTS = ["size", "age", "city"]
+
+
+@parametrize_with_checks([*CLASSIFIERS, REGRESSOR])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("classifier", CLASSIFIERS, ids=lambda estimator: type(estimator).__name__)
+def test_text_gaps_and_images(classifier):
+    fitted = clone(classifier).fit(TRAIN[INPUTS], TRAIN["label"])
+    assert pickle.loads(pickle.dumps(fitted)).score(TEST[INPUTS], TEST["label"]) > 0.9
+    images = stripes()
+    assert clone(classifier).fit(images.inputs, images.targets).score(images.inputs, images.targets) > 0.9
+
+
+def test_pandas_types_and_lists_give_the_plain_tables_predictions():
+    fitted = clone(REGRESSOR).fit(TRAIN[INPUTS], TRAIN["price"])
+    expected = fitted.predict(TEST[INPUTS])
+    typed = TEST[INPUTS].astype({"size": "Float64", "age": "Int64", "city": "category"})
+    np.testing.assert_array_equal(fitted.predict(typed.set_axis(np.arange(100)[::-1])), expected)
+    with pytest.warns(UserWarning, match="feature names"):
+        np.testing.assert_array_equal(fitted.predict(TEST[INPUTS].to_numpy().tolist()), expected)
+
+
+def test_grid_search_over_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), clone(REGRESSOR))
+    search = GridSearchCV(pipeline, {"neuralforestregressor__learning_rate": np.array([1e-5, 0.4])}, cv=2)
+    assert search.fit(TRAIN[["size", "age"]], TRAIN["price"]).best_index_ == 1
+
+
+def test_probabilities_follow_classes_when_a_class_has_no_weight():
+    x = np.tile([[0.0], [1.0], [2.0]], (40, 1))
+    y = np.tile(["10", "9", "2"], 40)
+    fitted = clone(CLASSIFIERS[0]).fit(x, y, sample_weight=np.where(y == "2", 0, 0.5))
+    assert fitted.predict(x[:2]).tolist() == ["10", "9"]
+    assert not fitted.predict_proba(x)[:, list(fitted.classes_).index("2")].any()
+
+
+def test_a_bad_parameter_is_named():
+    with pytest.raises(ValueError, match="trees must be a whole number of at least 1"):
+        NeuralForestClassifier(trees=2.5).fit(TRAIN[INPUTS], TRAIN["label"])
+
+
+def test_the_command_line_reads_a_fitted_estimator(tmp_path, capsys):
+    fitted = clone(CLASSIFIERS[0]).fit(TRAIN[INPUTS], TRAIN["label"])
+    fitted.predictor_.save(tmp_path)
+    TEST.to_csv(tmp_path / "test.csv", index=False)
+    assert main(["predict", str(tmp_path), str(tmp_path / "test.csv")]) == 0
+    assert capsys.readouterr().out.split()[1:] == fitted.predict(TEST[INPUTS]).tolist()
