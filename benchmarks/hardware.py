@@ -1,0 +1,74 @@
+"""What differs between devices: waiting for work, replaying it, counting memory, and how fast it could be."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+Work = Callable[[], Any]
+WARM_UP_RUNS = 3
+LIMIT_RUNS = 5
+MATRIX_SIZE = {"cpu": 1536, "cuda": 8192}
+COPIED_BYTES = 2**27
+
+
+def to_completion(work: Work, device: torch.device) -> Work:
+    if device.type != "cuda":
+        return work
+    return lambda: (work(), torch.cuda.synchronize(device))
+
+
+def as_graph(work: Work) -> Work:
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(WARM_UP_RUNS):
+            work()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    return graph.replay
+
+
+def peak_bytes(work: Work, device: torch.device) -> int:
+    """The most memory that `work` holds from torch's allocator at once, its results included."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        work()
+        return torch.cuda.max_memory_allocated(device) - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        work()
+    events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate((event.nbytes() for event in events), initial=0))
+
+
+def _best_seconds(work: Work, device: torch.device) -> float:
+    def seconds() -> float:
+        start = time.perf_counter()
+        to_completion(work, device)()
+        return time.perf_counter() - start
+
+    return min(seconds() for _ in range(LIMIT_RUNS))
+
+
+@cache
+def matmul_flops(dtype: torch.dtype, device: torch.device) -> float:
+    """The rate of torch's own large matrix product."""
+    size = MATRIX_SIZE[device.type]
+    matrix = torch.randn(size, size, device=device).to(dtype)
+    return 2 * size**3 / _best_seconds(lambda: matrix @ matrix, device)
+
+
+@cache
+def bandwidth(device: torch.device) -> float:
+    """Bytes read plus bytes written per second, in a large copy."""
+    source = torch.ones(COPIED_BYTES, dtype=torch.uint8, device=device)
+    target = source.clone()
+    return 2 * COPIED_BYTES / _best_seconds(lambda: target.copy_(source), device)
