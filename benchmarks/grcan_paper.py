@@ -102,7 +102,7 @@ def run_once(dataset: Dataset, job: dict[str, Any], results: Path | None) -> dic
 
 
 def percent(runs: list[dict[str, Any]], score: str) -> str:
-    values = [100 * metrics[score] for metrics in runs]
+    values = [100 * metrics[score] for metrics in runs if score in metrics]
     if len(values) < 2:
         return f"{values[0]:.2f}" if values else ""
     return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"
@@ -154,9 +154,8 @@ def main(argv: list[str] | None = None) -> None:
     for name, model, swept in itertools.product(args.data, args.models, args.sweep or [{}]):
         job = {"data": name, "model": model, "rows": rows, "settings": fixed | swept}
         runs = [run_once(datasets[name], job | {"seed": seed}, args.results) for seed in range(args.runs or RUNS[name])]
-        unboosted = [metrics["unboosted"] for metrics in runs if "unboosted" in metrics]
         label = " ".join([model, *(f"{option}={value}" for option, value in swept.items())])
-        scores = [percent(group, score) for group in (unboosted, runs) for score in ("accuracy", "f1")]
+        scores = [percent(runs, score) for score in ("unboosted_accuracy", "unboosted_f1", "accuracy", "f1")]
         print_row(name, label, runs[0]["epochs"], len(runs), *scores)
 
 

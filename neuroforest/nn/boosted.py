@@ -119,8 +119,7 @@ class BoostedForest(nn.Module):
         """Every head's output from one fused call: [..., heads, classes]."""
         if not self.heads:
             return None
-        weight = torch.stack([head.weight for head in self.heads])
-        leaves = torch.stack([head.leaves for head in self.heads])
+        weight, leaves = (torch.stack([getattr(head, name) for head in self.heads]) for name in ("weight", "leaves"))
         return ops.forest(x.detach(), weight, None, leaves, gate=self.base.gate)
 
     def _accumulate(self, log_base: Tensor, corrections: Tensor | None) -> Tensor:

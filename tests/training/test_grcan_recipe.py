@@ -32,7 +32,7 @@ def test_the_command_line_trains_on_signals_and_draws_reconstructions(tmp_path):
     flags = shlex.split("--model grcan --kind signal --epochs 4 --channels 4 --width 16 --trees 4 --depth 2")
     main(["train", str(tmp_path / "peaks.csv"), "--out", str(tmp_path / "run"), *flags])
     metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
-    assert metrics["accuracy"] > 0.95 and metrics["unboosted"]["accuracy"] > 0.95
+    assert metrics["accuracy"] > 0.95 and metrics["unboosted_accuracy"] > 0.95
     assert (tmp_path / "run" / "reconstructions.png").stat().st_size > 0
 
     predictor = Predictor.load(tmp_path / "run", "cpu")

@@ -68,8 +68,8 @@ class GrCAN(nn.Module):
         ours = [part for part in (self.encoder, self.decoder) if isinstance(part, Encoder | Decoder)]
         layers = [layer for part in (*ours, self.dense) for layer in part]
         for layer in layers:
-            if hasattr(layer, "reset_parameters"):
-                layer.reset_parameters()
+            if reset := getattr(layer, "reset_parameters", None):
+                reset()
         if self.architecture.activation == "sigmoid":
             initialize_for_sigmoids(layers)
         self.forest.reset_parameters()

@@ -143,7 +143,7 @@ class GrCANRecipe(Recipe[GrCANOptions, GrCAN]):
         """Boosting leaves the base model as it would have been, so one run also scores the paper's CAN."""
         base = model.forest.base(_features(model, rows)).softmax(-1)
         scores = classification_metrics(base.cpu().numpy(), rows.y.cpu().numpy())
-        return {"unboosted": {name: scores[name] for name in ("accuracy", "precision", "recall", "f1", "log_loss")}}
+        return {f"unboosted_{name}": scores[name] for name in ("accuracy", "f1", "log_loss")}
 
     def pictures(self, model: GrCAN, rows: Rows, classes: list[str]) -> dict[str, Figure]:
         from neuroforest.training.reconstructions import draw_reconstructions
