@@ -25,9 +25,10 @@ from neuroforest.training.options import Options, option
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes import recipe_for
 from neuroforest.training.recipes.forest import ForestOptions
+from neuroforest.training.recipes.grcan import GrCANOptions
 from neuroforest.training.recipes.ndt import NDTOptions
 
-__all__ = ["NDTClassifier", "NeuralForestClassifier", "NeuralForestRegressor"]
+__all__ = ["GrCANClassifier", "NDTClassifier", "NeuralForestClassifier", "NeuralForestRegressor"]
 
 MOST_REPEATS = 10  # whole-number weights that average more than this weigh the loss instead
 
@@ -148,6 +149,12 @@ class NeuralForestRegressor(_Regressor, ForestOptions):
 @dataclass(kw_only=True, repr=False, eq=False)
 class NDTClassifier(_Classifier, NDTOptions):
     """A Neural Decision Tree: small networks route each row to one leaf, whose network classifies it."""
+
+
+@_list_parameters
+@dataclass(kw_only=True, repr=False, eq=False)
+class GrCANClassifier(_Classifier, GrCANOptions):
+    """A boosted forest on learned features; for signals and images, those of a convolutional autoencoder."""
 
 
 def _weighted(dataset: Dataset, sample_weight: Any) -> Dataset:

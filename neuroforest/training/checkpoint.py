@@ -25,7 +25,7 @@ def save_checkpoint(path: Path, trainer: Trainer, identity: dict[str, Any]) -> N
         for name, tensor in state.items()
     }
     metadata = {"identity": json.dumps(identity), "history": json.dumps(trainer.progress.history)}
-    write_atomically(path, safetensors.torch.save(tensors, metadata))
+    write_atomically({path: safetensors.torch.save(tensors, metadata)})
 
 
 def restore_checkpoint(path: Path, trainer: Trainer, identity: dict[str, Any]) -> None:

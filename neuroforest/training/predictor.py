@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from neuroforest.training.data import Inputs, Layout, Task, as_float, take_rows
 from neuroforest.training.encoding import Encoder
-from neuroforest.training.files import write_atomically, write_json
+from neuroforest.training.files import as_json, write_atomically
 from neuroforest.training.processes import choose_device
 from neuroforest.training.recipes import RECIPES
 from neuroforest.training.recipes.base import Recipe
@@ -68,8 +68,7 @@ class Predictor:
             "encoder": asdict(self.encoder),
             "history": self.history,
         }
-        write_atomically(folder / WEIGHTS_FILE, weights)
-        write_json(folder / DESCRIPTION_FILE, description)
+        write_atomically({folder / WEIGHTS_FILE: weights, folder / DESCRIPTION_FILE: as_json(description)})
 
     @classmethod
     def load(cls, folder: str | Path, device: str | torch.device | None = None) -> Predictor:

@@ -12,7 +12,7 @@ import torch
 from neuroforest.backends import backend_for
 from neuroforest.training.data import Dataset, Rows
 from neuroforest.training.encoding import Encoder
-from neuroforest.training.files import write_json
+from neuroforest.training.files import as_json, write_atomically
 from neuroforest.training.fit import fit, fit_encoder
 from neuroforest.training.labels import match_labels
 from neuroforest.training.loop import best_epoch
@@ -124,7 +124,7 @@ def _finish_folder(out: Path, predictor: Predictor, test_rows: Rows | None, metr
 
     earlier = _earlier_pictures(out)
     metrics["pictures"] = save_pictures(out, predictor, test_rows, metrics)
-    write_json(out / METRICS_FILE, metrics)
+    write_atomically({out / METRICS_FILE: as_json(metrics)})
     for stale in out.glob("*.png"):
         if stale.name in earlier and stale.name not in metrics["pictures"]:
             stale.unlink()

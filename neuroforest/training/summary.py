@@ -24,7 +24,7 @@ def summarize_data(dataset: Dataset, test_rows: int, encoder: Encoder, notes: li
 def summarize_result(metrics: dict[str, Any], scores: dict[str, Any], out: Path | None) -> list[tuple[str, str]]:
     """The scores that are short enough to read, and where the rest is."""
     lines = [
-        (name, np.array2string(np.array(value), max_line_width=80, precision=4, suppress_small=True))
+        (name, _score(value))
         for name, value in scores.items()
         if name not in ("classes", "confusion") and value is not None and np.size(value) <= 256
     ]
@@ -40,6 +40,12 @@ def print_lines(lines: list[tuple[str, str]]) -> None:
 
 def listed(items: Sequence[str], most: int = 12) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _score(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_score(part)}" for name, part in value.items())
+    return np.array2string(np.array(value), max_line_width=80, precision=4, suppress_small=True)
 
 
 def _target(dataset: Dataset, encoder: Encoder) -> str:

@@ -8,9 +8,10 @@ import sys
 import pytest
 import torch
 
+from neuroforest.training.fit import fit
 from neuroforest.training.predictor import Predictor
-from neuroforest.training.run import train
-from tests.training.samples import QUICK, flats, flats_dataset, quick, quick_flags
+from tests.training.replica import RUNS
+from tests.training.samples import flats, quick_flags
 
 
 def launch(*argv):
@@ -26,17 +27,17 @@ def replicas(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("model", QUICK)
-def test_replicas_stay_equal_and_learn_as_one_process_does(replicas, model):
-    together = Predictor.load(replicas / model, "cpu")
+@pytest.mark.parametrize("name", RUNS)
+def test_replicas_stay_equal_and_learn_as_one_process_does(replicas, name):
+    together = Predictor.load(replicas / name, "cpu")
     for rank in (0, 1):
-        replica = torch.load(replicas / f"{model}-{rank}.pt")
+        replica = torch.load(replicas / f"{name}-{rank}.pt")
         torch.testing.assert_close(replica, together.model.state_dict(), rtol=0, atol=0)
 
-    alone, _ = train(flats_dataset(600), quick(model))
-    test = flats_dataset(1000, seed=1)
-    is_dear = test.targets == "dear"
-    two, one = ((each.predict(test.inputs).argmax(axis=1) == is_dear).mean() for each in (together, alone))
+    options, make_dataset = RUNS[name]
+    alone, test = fit(make_dataset(600), options), make_dataset(1000, seed=1)
+    y = alone.encoder.encode(test).y.numpy()
+    two, one = ((each.predict(test.inputs).argmax(axis=1) == y).mean() for each in (together, alone))
     assert two > max(0.93, one - 0.02)
 
 

@@ -9,12 +9,13 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from neuroforest.cli import main
-from neuroforest.sklearn import NDTClassifier, NeuralForestClassifier, NeuralForestRegressor
+from neuroforest.sklearn import GrCANClassifier, NDTClassifier, NeuralForestClassifier, NeuralForestRegressor
 from tests.training.samples import QUICK, flats, stripes
 
 CLASSIFIERS = [
     NeuralForestClassifier(**QUICK["forest"], random_state=0),
     NDTClassifier(**QUICK["ndt"], random_state=0),
+    GrCANClassifier(**QUICK["grcan"], random_state=0),
 ]
 REGRESSOR = NeuralForestRegressor(**QUICK["forest"], random_state=0)
 TRAIN, TEST = flats(), flats(100, seed=1)

@@ -35,7 +35,7 @@ def save_pictures(folder: Path, predictor: Predictor, rows: Rows | None, metrics
             figures |= _held_out_figures(predictor, rows, metrics)
         for name, figure in figures.items():
             figure.savefig(png := io.BytesIO(), format="png")
-            write_atomically(folder / f"{name}.png", png.getvalue())
+            write_atomically({folder / f"{name}.png": png.getvalue()})
     return [f"{name}.png" for name in figures]
 
 
