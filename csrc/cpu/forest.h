@@ -65,7 +65,7 @@ struct Tiling {
 
 // One thread's tiles. Each has a line per item named here.
 template <class T>
-struct Scratch {
+struct TaskMemory {
   T* input;         // feature
   T* input_grad;    // feature
   T* logits;        // logit of a step
@@ -86,7 +86,7 @@ struct Task {
   bool continues;  // parameter gradients already hold a sum to add to
   T* kept;         // every logit, a line each, saved by forward for backward; or null
   int64_t kept_stride;
-  Scratch<T> scratch;
+  TaskMemory<T> scratch;
 };
 
 }  // namespace nf

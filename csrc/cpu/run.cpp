@@ -75,7 +75,7 @@ class ForestRun<T>::Arena {
 
 template <class T>
 struct ForestRun<T>::Workspace {
-  std::vector<Scratch<T>> scratch;           // per task
+  std::vector<TaskMemory<T>> scratch;        // per task
   std::vector<T*> row_partials;              // per tree group after the first
   std::vector<Tensors<T>> parameter_copies;  // see Plan
 };
@@ -99,7 +99,7 @@ typename ForestRun<T>::Workspace ForestRun<T>::carve(Arena& arena) const {
   int64_t trees = plan_.tiling.trees;
   Workspace workspace;
   for (int64_t task = 0; task < plan_.tasks(); task++) {
-    Scratch<T>& scratch = workspace.scratch.emplace_back();
+    TaskMemory<T>& scratch = workspace.scratch.emplace_back();
     scratch.input = tile(forest_.features);
     scratch.input_grad = tile(grads_.input ? forest_.features : 0);
     scratch.logits = tile(trees * forest_.logits());
