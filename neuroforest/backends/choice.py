@@ -46,6 +46,8 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def why_unavailable(name: str, device: torch.device) -> str | None:
+    if device.type == "cuda" and name != "reference" and not torch.cuda.is_available():
+        return "torch sees no CUDA device"  # a fake tensor can claim one
     reason: str | None = import_module(f"neuroforest.backends.{name}").why_unavailable(device)
     return reason
 

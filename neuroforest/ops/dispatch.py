@@ -159,12 +159,7 @@ def _register(op: Op, schema: str, fake: Callable[..., Tensor]) -> Any:
 
     def backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
         tensors, (*options, needs, request) = arguments[: op.count], arguments[op.count :]
-        backend = resolve(request, grad.device)
-        grads: Sequence[Any]
-        if backend == "reference":
-            grads = [g if g is None else g.clone() for g in op.reference_backward(grad, tensors, options, needs)]
-        else:
-            grads = op.backward(backend, grad, tensors, options, needs, ())
+        grads: Sequence[Any] = op.backward(resolve(request, grad.device), grad, tensors, options, needs, ())
         return [found.to(tensor.dtype).contiguous() for found, tensor, need in zip(grads, tensors, needs) if need]
 
     def fake_backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
@@ -176,7 +171,8 @@ def _register(op: Op, schema: str, fake: Callable[..., Tensor]) -> Any:
 
     def autograd(ctx: Any, grad: Tensor) -> Tensors:
         tensors, needs = ctx.saved_tensors, ctx.needs_input_grad[: op.count]
-        if _needs_reference(grad):
+        # Autograd is off inside a registered op, so the reference cannot be differentiated there.
+        if _needs_reference(grad) or (not grad.is_meta and resolve(ctx.request, grad.device) == "reference"):
             grads = op.reference_backward(grad, tensors, ctx.options, needs)
         else:
             grads = _registered_backward(op, ctx.request, grad, tensors, ctx.options, needs)

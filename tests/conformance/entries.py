@@ -1,0 +1,80 @@
+"""Every public op, as the conformance suite sees it. A new op joins by adding one entry."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from neuroforest import ops
+
+ROWS = "rows"
+
+
+@dataclass(frozen=True)
+class Integers:
+    """An integer argument with values from `low` up to but not including `high`."""
+
+    shape: tuple
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    call: Callable  # tensors -> one tensor
+    shapes: tuple  # of the tensors, with ROWS first in those that have a row per sample
+    ops: tuple  # the public ops that it covers
+    autocast_output: object = torch.float32  # "lower" follows autocast as F.linear does; "same" ignores it
+    by_row: bool = True  # output row b depends on input row b alone
+    leading_dimensions: bool = True  # any number of them may stand for ROWS
+    true_gradient: bool = True  # false for a surrogate, which finite differences cannot confirm
+
+    def has_rows(self, index):
+        shape = self.shapes[index]
+        return (shape.shape if isinstance(shape, Integers) else shape)[0] == ROWS
+
+    def inputs(self, device, rows=6, dtype=torch.float32):
+        def make(shape):
+            if isinstance(shape, Integers):
+                return torch.randint(shape.low, shape.high, sized(shape.shape)).to(device)
+            return torch.randn(sized(shape)).to(device, dtype).requires_grad_()
+
+        def sized(shape):
+            return [rows if size == ROWS else size for size in shape]
+
+        return [make(shape) for shape in self.shapes]
+
+
+def _routed(x, weight, bias, groups):
+    part = ops.partition(groups, 4)
+    return ops.join_batch(ops.grouped_linear(ops.sub_batch(x, part), weight, bias, part), part)
+
+
+ENTRIES = {
+    "forest": Entry(ops.forest, ((ROWS, 5), (3, 7, 5), (3, 7), (3, 8, 2)), ("forest",)),
+    "forest_heads": Entry(
+        lambda x, weight, leaves, weights: ops.forest(x, weight, None, leaves, tree_weights=weights, per_tree=True),
+        ((ROWS, 3), (2, 2, 3, 3), (2, 2, 4, 17), (ROWS, 2, 2)),
+        ("forest",),
+    ),
+    "forest_from_logits": Entry(
+        lambda logits, leaves, weights: ops.forest_from_logits(logits, leaves, tree_weights=weights, gate="entmoid15"),
+        ((ROWS, 3, 7), (3, 8, 2), (ROWS, 3)),
+        ("forest_from_logits",),
+    ),
+    "hard_forest": Entry(
+        lambda logits, leaves: ops.forest_from_logits(logits, leaves, gate="hard"),
+        ((ROWS, 3, 7), (3, 8, 2)),
+        ("forest_from_logits",),
+        true_gradient=False,
+    ),
+    "oblivious_forest": Entry(ops.oblivious_forest, ((ROWS, 2, 3), (2, 8, 3)), ("oblivious_forest",)),
+    "leaf_reach": Entry(ops.leaf_reach, ((ROWS, 2, 7),), ("leaf_reach",)),
+    "routed_linear": Entry(
+        _routed,
+        ((ROWS, 5), (4, 3, 5), (4, 3), Integers((ROWS,), 0, 3)),
+        ("partition", "sub_batch", "grouped_linear", "join_batch"),
+        autocast_output="lower",
+        leading_dimensions=False,
+    ),
+}
