@@ -4,6 +4,7 @@
 namespace nf {
 
 void bind_forest(pybind11::module_& module);
+void bind_routing(pybind11::module_& module);
 
 }  // namespace nf
 
@@ -11,4 +12,5 @@ PYBIND11_MODULE(NF_MODULE, module) {
   module.attr("architectures") = NF_ARCHITECTURES;
   module.def("try_device", &nf::try_device);
   nf::bind_forest(module);
+  nf::bind_routing(module);
 }

@@ -34,6 +34,13 @@ void start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t s
   kernel<<<grid, block, shared_bytes, stream>>>(arguments...);
 }
 
+// A device-side assertion, as in torch's indexing. NDEBUG does not remove it.
+NF_INLINE void fail_assertion(const char* message) {
+#ifdef __CUDA_ARCH__
+  __assert_fail(message, "neuroforest", 0, "routing");
+#endif
+}
+
 // ---- Shared memory ----
 
 NF_INLINE char* shared_memory() {

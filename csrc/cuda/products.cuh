@@ -114,15 +114,15 @@ NF_INLINE void product(float* d, A a, B b, bool add) {
   }
 }
 
-// total[64, N] += a * b^T over 64 steps of k. Tensor cores truncate as they accumulate, so a long chain drifts
+// total[64, N] += a * b^T over K steps of k. Tensor cores truncate as they accumulate, so a long chain drifts
 // to 1e-5: with several planes each product starts from zero, and ordinary additions carry the sum.
-template <class Format, int N, class A, class B>
+template <class Format, int N, int K = 64, class A, class B>
 NF_INLINE void accumulate(float* total, A a, B b) {
   constexpr bool kInPlace = Format::kPlanes == 1;
   float fresh[N / 2];
   float* d = kInPlace ? total : fresh;
   begin_products();
-  product<Format, N, 64>(d, a, b, kInPlace);
+  product<Format, N, K>(d, a, b, kInPlace);
   end_products();
   pin_all<N / 2>(d);
   if constexpr (!kInPlace) {

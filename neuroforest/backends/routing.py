@@ -1,20 +1,21 @@
-"""The routing calls, as every back end reads them.
+"""The calls that move rows, as every back end reads them, and the steps that back ends share.
 
 With B rows and G groups, and int64 for every index:
 
     partition(groups [B], count) -> [2B + G + 1]: order, position and offsets, end to end
     permute_rows(rows [B, ...], index [B], inverse [B]) -> rows[index], in any dtype
     allocate_batch(x [B, N, F], links [B, M]) -> [B, M, F]
-    grouped_linear(rows [B, in], weight [G, out, in], bias [G, out] | None, offsets [G + 1], autocast) -> [B, out]
 
-When `autocast` is None, grouped_linear's inputs and output share one dtype. Otherwise the inputs are any mix
-of fp32, bf16 and fp16, and the products and the output take that dtype. Any size but G can be zero.
+Any size but G can be zero.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+NO_LINK = -1
 
 
 def empty_partition(groups: Tensor, count: int) -> Tensor:
@@ -31,22 +32,76 @@ def empty_allocation(x: Tensor, links: Tensor) -> Tensor:
     return x.new_empty((*links.shape, x.shape[2]))
 
 
-def flat_links(x: Tensor, links: Tensor) -> Tensor:
-    """Each link as a row of x.flatten(0, 1). A link of -1 names the row past the last."""
-    batch, slots = x.shape[:2]
-    first = torch.arange(batch, device=links.device)[:, None] * slots
-    return torch.where(links < 0, batch * slots, first + links).flatten()
+def as_bytes(tensor: Tensor) -> Tensor:
+    """A contiguous tensor's memory, so that one kernel can move rows of every dtype."""
+    return tensor.as_strided((tensor.numel(),), (1,)).resolve_conj().view(torch.uint8)
 
 
-def sum_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
+def partition_by_digits(sort_digit: Callable[..., None], bits: int, groups: Tensor, count: int) -> Tensor:
+    """A radix sort: one stable counting sort for each `bits` of the group id, the lowest first.
+
+    `sort_digit(groups, count, shift, before, order, position, offsets)` takes the rows in the order `before`, or
+    else the batch's. It fills `order`, and `position` and `offsets` unless they are None.
+    """
+    packed = empty_partition(groups, count)
+    order, position, offsets = split_partition(packed, count)
+    if count <= 1 << bits:
+        sort_digit(groups, count, 0, None, order, position, offsets)
+        return packed
+    *shifts, last_shift = range(0, (count - 1).bit_length(), bits)
+    before = None
+    for shift in shifts:
+        after = torch.empty_like(groups)
+        sort_digit(groups, count, shift, before, after, None, None)
+        before = after
+    sort_digit(groups, count, last_shift, before, order, position, None)
+    torch.searchsorted(groups.index_select(0, order), torch.arange(count + 1, device=groups.device), out=offsets)
+    return packed
 
 
-def as_operands(rows: Tensor, weight: Tensor, autocast: torch.dtype | None, kept: list[Tensor] | None) -> list[Tensor]:
-    """Rows and weight in the dtype of the products. Converted copies are kept for backward."""
-    if autocast is None:
-        return [rows, weight]
-    operands = [rows.to(autocast), weight.to(autocast)]
-    if kept is not None:
-        kept += operands
-    return operands
+@dataclass(frozen=True)
+class RowMover:
+    """The three ops, made from a back end's three kernels.
+
+    partition(groups, count) gives the packed partition.
+    gather(source, links, out, row_bytes, slots, links_per_sample, lowest_link) copies row links[i] of link i's
+        sample, which has `slots` rows, to out[i]. NO_LINK gives zeros.
+    sum_groups(rows, order, offsets, out, width) sets out[g] to the sum of rows[order[offsets[g]:offsets[g + 1]]].
+    """
+
+    partition: Callable[[Tensor, int], Tensor]
+    gather: Callable[[Tensor, Tensor, Tensor, int, int, int, int], None]
+    sum_groups: Callable[[Tensor, Tensor, Tensor, Tensor, int], None]
+
+    def partition_forward(self, groups: Tensor, count: int, kept: object) -> Tensor:
+        return self.partition(groups, count)
+
+    def permute_forward(self, rows: Tensor, index: Tensor, inverse: Tensor, kept: object) -> Tensor:
+        out, count = rows.new_empty(rows.shape), rows.shape[0]
+        if count:
+            self.gather(rows, index, out, rows.nbytes // count, count, count, 0)
+        return out
+
+    def permute_backward(
+        self, grad: Tensor, rows: Tensor, index: Tensor, inverse: Tensor, needs: object, kept: object
+    ) -> list[Tensor | None]:
+        return [self.permute_forward(grad, inverse, index, None), None, None]
+
+    def allocate_forward(self, x: Tensor, links: Tensor, kept: object) -> Tensor:
+        out = empty_allocation(x, links)
+        if links.numel():
+            self.gather(x, links, out, x.shape[2] * x.itemsize, x.shape[1], links.shape[1], NO_LINK)
+        return out
+
+    def allocate_backward(
+        self, grad: Tensor, x: Tensor, links: Tensor, needs: object, kept: object
+    ) -> list[Tensor | None]:
+        """Sorting the links by the row that they name lets its gradient be summed in one order, without atomics."""
+        (batch, slots, width), x_grad = x.shape, x.new_empty(x.shape)
+        if x.numel():
+            rows = batch * slots
+            first_rows = torch.arange(0, rows, slots, device=x.device)[:, None]
+            named = torch.where(links == NO_LINK, rows, first_rows + links).flatten()
+            order, _, offsets = split_partition(self.partition(named, rows + 1), rows + 1)
+            self.sum_groups(grad, order, offsets[:-1], x_grad, width)
+        return [x_grad, None]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.metrics import mutual_info_score
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -14,9 +13,11 @@ MOST_DRAWN = 32  # leaves, and classes
 
 
 def leaf_metrics(table: np.ndarray) -> dict[str, Any]:
-    shares = table.sum(axis=1) / table.sum()
+    joint = table / table.sum()
+    shares, seen = joint.sum(axis=1), joint > 0
+    if_independent = np.outer(shares, joint.sum(axis=0))
     return {
-        "leaf_label_information": float(mutual_info_score(None, None, contingency=table)),  # nats
+        "leaf_label_information": max(0.0, float(joint[seen] @ np.log(joint[seen] / if_independent[seen]))),  # nats
         "cohesion": float(table.max(axis=0).sum() / table.sum()),  # rows that reach their class's main leaf
         "empty_leaves": int((shares == 0).sum()),
         "leaf_shares": shares.tolist(),

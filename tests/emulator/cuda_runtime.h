@@ -62,6 +62,21 @@ T __shfl_xor_sync(unsigned mask, T value, int flip) {
   return __shfl_sync(mask, value, emulator::lane() ^ flip);
 }
 
+inline unsigned __match_any_sync(unsigned, int value) {
+  const emulator::Words* lanes = emulator::exchange(emulator::bit_cast<emulator::Words>(value));
+  unsigned peers = 0;
+  for (int lane = 0; lane < 32; lane++) peers |= unsigned(lanes[lane].at[0] == uint32_t(value)) << lane;
+  return peers;
+}
+
+inline unsigned atomicAdd(unsigned* total, unsigned value) { return std::exchange(*total, *total + value); }
+
+template <class T>
+T __ldg(const T* from) {
+  if (uintptr_t(from) % sizeof(T)) emulator::fail("misaligned load");
+  return *from;
+}
+
 using cudaStream_t = void*;
 using cudaError_t = const char*;
 constexpr cudaError_t cudaSuccess = nullptr;

@@ -23,6 +23,8 @@ void start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t s
   emulator::run(grid, block, shared_bytes, [&] { kernel(arguments...); });
 }
 
+inline void fail_assertion(const char* message) { emulator::fail(message); }
+
 inline char* shared_memory() { return emulator::shared_bytes_at(0, 0); }
 inline uint32_t shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory(); }
 

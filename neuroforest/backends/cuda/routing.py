@@ -1,0 +1,33 @@
+"""Moving rows in CUDA. The calls are described in neuroforest.backends.routing."""
+
+import torch
+from torch import Tensor
+
+from neuroforest.backends.cuda import runtime
+from neuroforest.backends.routing import RowMover, as_bytes, partition_by_digits
+
+USUAL_DTYPES = frozenset({torch.float32, torch.bfloat16, torch.float16, torch.int64})  # the bindings know these
+
+
+def _sort_digit(groups: Tensor, count: int, shift: int, *orders: Tensor | None) -> None:
+    runtime.native.sort_digit(groups, groups.shape[0], count, shift, *orders, groups, runtime.stream(groups))
+
+
+def _partition(groups: Tensor, count: int) -> Tensor:
+    return partition_by_digits(_sort_digit, runtime.native.digit_bits, groups, count)
+
+
+def _gather(source: Tensor, links: Tensor, out: Tensor, *sizes: int) -> None:
+    if source.dtype not in USUAL_DTYPES:
+        source, out = as_bytes(source), as_bytes(out)
+    runtime.native.gather_rows(source, links, out, links.numel(), *sizes, runtime.stream(out))
+
+
+def _sum_groups(rows: Tensor, order: Tensor, offsets: Tensor, out: Tensor, width: int) -> None:
+    runtime.native.sum_groups(rows, order, offsets, out, offsets.shape[0] - 1, width, runtime.stream(out))
+
+
+_mover = RowMover(_partition, _gather, _sum_groups)
+partition_forward = _mover.partition_forward
+permute_rows_forward, permute_rows_backward = _mover.permute_forward, _mover.permute_backward
+allocate_batch_forward, allocate_batch_backward = _mover.allocate_forward, _mover.allocate_backward

@@ -1,0 +1,56 @@
+"""grouped_linear in Triton. The calls, pieces and slots are described in neuroforest.backends.grouped."""
+
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from neuroforest.backends.grouped import GroupedProducts, allows_tf32, later_pieces, later_sums
+from neuroforest.backends.triton import grouped_kernels as kernels
+
+ADD_TILE = 1024
+TILE_ROW_BYTES = 128  # along the summed axis
+
+
+def _settings(operand: Tensor, columns: int) -> dict[str, Any]:
+    """Tiles whose three stages fit the 99 KB of shared memory that every supported GPU has."""
+    side = 128 if operand.itemsize == 2 else 64
+    exact = "tf32x3" if operand.dtype == torch.float32 else "ieee"
+    return {
+        "M": side,
+        "N": min(side, max(16, triton.next_power_of_2(columns))),
+        "K": TILE_ROW_BYTES // operand.itemsize,
+        "PRECISION": "tf32" if allows_tf32(operand) else exact,
+        "num_warps": side // 16,
+        "num_stages": 3,
+    }
+
+
+def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor, out: Tensor, backward: bool) -> None:
+    groups, (count, columns) = weight.shape[0], out.shape
+    settings = _settings(rows, columns)
+    grid = ((groups + later_pieces(count, settings["M"])) * triton.cdiv(columns, settings["N"]),)
+    with torch.cuda.device_of(out):
+        kernels.multiply[grid](rows, weight, bias, offsets, out, count, groups, rows.shape[1], columns, backward, **settings)
+
+
+def _sum_products(
+    grad: Tensor, rows: Tensor, offsets: Tensor, weight_grad: Tensor | None, bias_grad: Tensor | None
+) -> None:
+    groups, (count, outputs) = offsets.shape[0] - 1, grad.shape
+    inputs = 0 if weight_grad is None else rows.shape[1]
+    settings = _settings(grad, inputs)
+    tiles = triton.cdiv(outputs, settings["M"]) * (triton.cdiv(inputs, settings["N"]) + (bias_grad is not None))
+    span, sums, owners = later_sums(count, tiles, (weight_grad, bias_grad))
+    pieces, size = sums.shape
+    grads = (weight_grad, bias_grad, sums, owners)
+    with torch.cuda.device_of(grad):
+        grid = ((groups + pieces) * tiles,)
+        kernels.sum_products[grid](grad, rows, offsets, *grads, count, groups, span, inputs, outputs, **settings)
+        if pieces:
+            kernels.add_later_sums[(triton.cdiv(size, ADD_TILE),)](*grads, pieces, inputs, outputs, ADD_TILE)
+
+
+_products = GroupedProducts(_multiply, _sum_products)
+grouped_linear_forward, grouped_linear_backward = _products.forward, _products.backward

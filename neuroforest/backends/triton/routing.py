@@ -1,0 +1,71 @@
+"""Moving rows in Triton. The calls are described in neuroforest.backends.routing."""
+
+from functools import partial
+
+import torch
+import triton
+from torch import Tensor
+
+from neuroforest.backends.routing import RowMover, as_bytes, partition_by_digits
+from neuroforest.backends.triton import routing_kernels as kernels
+
+DIGIT_BITS = 6
+SORT_TILE = 128
+FEWEST_SORT_TILES = 4  # per program
+MOST_SORT_PROGRAMS = 256  # each of them reads the counts of all
+MOVE_TILE = 2048
+WIDEST_MOVE_TILE = 256
+ASSERTING = {"debug": True, "sanitize_overflow": False}
+
+
+def _sort_digit(
+    groups: Tensor,
+    count: int,
+    shift: int,
+    before: Tensor | None,
+    order: Tensor,
+    position: Tensor | None,
+    offsets: Tensor | None,
+) -> None:
+    rows = groups.shape[0]
+    tiles = max(FEWEST_SORT_TILES, triton.cdiv(rows, SORT_TILE * MOST_SORT_PROGRAMS))
+    programs = max(1, triton.cdiv(rows, tiles * SORT_TILE))
+    table = groups.new_empty((programs, 1 << DIGIT_BITS))
+    common = (groups, before, table, rows, count, shift, tiles)
+    with torch.cuda.device_of(groups):
+        kernels.count_digits[(programs,)](*common, 1 << DIGIT_BITS, SORT_TILE, **ASSERTING)
+        kernels.place_rows[(programs,)](*common, order, position, offsets, 1 << DIGIT_BITS, SORT_TILE)
+
+
+def _tiling(rows: int, width: int) -> tuple[tuple[int], int, int]:
+    """The grid, and a tile's rows and columns."""
+    columns = min(triton.next_power_of_2(max(width, 1)), WIDEST_MOVE_TILE)
+    height = MOVE_TILE // columns
+    return (triton.cdiv(rows, height) * triton.cdiv(max(width, 1), columns),), height, columns
+
+
+def _gather(
+    source: Tensor, links: Tensor, out: Tensor, row_bytes: int, slots: int, links_per_sample: int, lowest_link: int
+) -> None:
+    source, out = as_bytes(source), as_bytes(out)
+    if row_bytes % 4 == 0 and source.storage_offset() % 4 == 0:
+        source, out = source.view(torch.int32), out.view(torch.int32)
+    rows, width = links.numel(), row_bytes // source.itemsize
+    grid, height, columns = _tiling(rows, width)
+    with torch.cuda.device_of(out):
+        kernels.gather_rows[grid](
+            source, links, out, rows, slots, links_per_sample, lowest_link, width, height, columns, **ASSERTING
+        )
+
+
+def _sum_groups(rows: Tensor, order: Tensor, offsets: Tensor, out: Tensor, width: int) -> None:
+    groups = offsets.shape[0] - 1
+    grid, height, columns = _tiling(groups, width)
+    with torch.cuda.device_of(out):
+        kernels.sum_groups[grid](rows, order, offsets, out, groups, width, height, columns)
+
+
+_mover = RowMover(partial(partition_by_digits, _sort_digit, DIGIT_BITS), _gather, _sum_groups)
+partition_forward = _mover.partition_forward
+permute_rows_forward, permute_rows_backward = _mover.permute_forward, _mover.permute_backward
+allocate_batch_forward, allocate_batch_backward = _mover.allocate_forward, _mover.allocate_backward

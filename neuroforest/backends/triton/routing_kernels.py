@@ -1,0 +1,108 @@
+"""Triton kernels that sort, gather and sum rows. Every row number is 64-bit."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _read_tile(groups, before, rows, tiles, tile, TILE: tl.constexpr):
+    """The rows of one of this program's tiles, their groups, and which of them exist."""
+    place = (tl.program_id(0).to(tl.int64) * tiles + tile) * TILE + tl.arange(0, TILE)
+    live = place < rows
+    row = place
+    if before is not None:
+        row = tl.load(before + place, live, 0)
+    return row, tl.load(groups + row, live, 0), live
+
+
+@triton.jit
+def _one_hot(group, live, shift, DIGITS: tl.constexpr):
+    digit = (group >> shift & (DIGITS - 1)).to(tl.int32)
+    return ((digit[:, None] == tl.arange(0, DIGITS)[None, :]) & live[:, None]).to(tl.int32)
+
+
+@triton.jit
+def count_digits(groups, before, table, rows, count, shift, tiles, DIGITS: tl.constexpr, TILE: tl.constexpr):
+    """table[program, digit] = how many of the program's rows have that digit."""
+    counts = tl.zeros([DIGITS], tl.int64)
+    for tile in range(tiles):
+        _, group, live = _read_tile(groups, before, rows, tiles, tile, TILE)
+        tl.device_assert((group >= 0) & (group < count), "a group id is out of range")
+        counts += tl.sum(_one_hot(group, live, shift, DIGITS), 0)
+    tl.store(table + tl.program_id(0) * DIGITS + tl.arange(0, DIGITS), counts)
+
+
+@triton.jit
+def place_rows(
+    groups, before, table, rows, count, shift, tiles, order, position, offsets, DIGITS: tl.constexpr, TILE: tl.constexpr
+):
+    """A row goes after all lower digits, and after the rows with its own digit that precede it."""
+    digits = tl.arange(0, DIGITS)
+    totals = tl.zeros([DIGITS], tl.int64)
+    earlier = tl.zeros([DIGITS], tl.int64)
+    for first in range(0, tl.num_programs(0), 32):
+        program = first + tl.arange(0, 32)[:, None]
+        counts = tl.load(table + program * DIGITS + digits[None, :], program < tl.num_programs(0), 0)
+        totals += tl.sum(counts, 0)
+        earlier += tl.sum(tl.where(program < tl.program_id(0), counts, 0), 0)
+    starts = tl.cumsum(totals, 0) - totals
+    if offsets is not None:  # noqa: SIM102 - the first test is decided at compile time
+        if tl.program_id(0) == 0:
+            tl.store(offsets + digits, starts, digits < count)
+            tl.store(offsets + count, tl.sum(totals, 0))
+
+    free = starts + earlier
+    for tile in range(tiles):
+        row, group, live = _read_tile(groups, before, rows, tiles, tile, TILE)
+        hot = _one_hot(group, live, shift, DIGITS)
+        place = tl.sum(tl.where(hot == 1, free[None, :] + (tl.cumsum(hot, 0) - 1), 0), 1)
+        tl.store(order + place, row, live)
+        if position is not None:
+            tl.store(position + row, place, live)
+        free += tl.sum(hot, 0)
+
+
+@triton.jit
+def _own_tile(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    across: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS + (WIDTH == 0)
+    program = tl.program_id(0).to(tl.int64)
+    return program // across * ROWS + tl.arange(0, ROWS), program % across * COLUMNS + tl.arange(0, COLUMNS)
+
+
+@triton.jit
+def gather_rows(
+    source,
+    links,
+    out,
+    rows,
+    slots,
+    links_per_sample,
+    LOWEST_LINK: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    row, column = _own_tile(WIDTH, ROWS, COLUMNS)
+    live = row < rows
+    link = tl.load(links + row, live, LOWEST_LINK)
+    tl.device_assert((link >= LOWEST_LINK) & (link < slots), "a link or row index is out of range")
+    linked = live & (link >= 0) & (link < slots)
+    if LOWEST_LINK < 0:
+        link += row // links_per_sample * slots
+    inside = column[None, :] < WIDTH
+    values = tl.load(source + link[:, None] * WIDTH + column[None, :], linked[:, None] & inside, 0)
+    tl.store(out + row[:, None] * WIDTH + column[None, :], values, live[:, None] & inside)
+
+
+@triton.jit
+def sum_groups(rows, order, offsets, out, groups, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    group, column = _own_tile(WIDTH, ROWS, COLUMNS)
+    live = group < groups
+    inside = column[None, :] < WIDTH
+    begin = tl.load(offsets + group, live, 0)
+    size = tl.load(offsets + group + 1, live, 0) - begin
+    total = tl.zeros([ROWS, COLUMNS], tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32)
+    for member in range(tl.max(size, 0)):
+        row = tl.load(order + begin + member, member < size, 0)
+        total += tl.load(rows + row[:, None] * WIDTH + column[None, :], (member < size)[:, None] & inside, 0)
+    tl.store(out + group[:, None] * WIDTH + column[None, :], total, live[:, None] & inside)
