@@ -1,7 +1,8 @@
-set(HOST_SOURCES bindings.cpp forest_bindings.cpp isa.cpp plan.cpp run.cpp)
+set(HOST_SOURCES bindings.cpp forest_bindings.cpp grouped_bindings.cpp isa.cpp plan.cpp routing_bindings.cpp run.cpp)
 set(KERNEL_SOURCES
     kernels/backward.cpp
     kernels/forward.cpp
+    kernels/grouped.cpp
     kernels/oblivious.cpp
     kernels/one_path.cpp
     kernels/panels.cpp

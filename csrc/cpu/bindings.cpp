@@ -3,10 +3,14 @@
 
 namespace nf {
 void bind_forest(pybind11::module_& module);
+void bind_grouped(pybind11::module_& module);
+void bind_routing(pybind11::module_& module);
 }  // namespace nf
 
 PYBIND11_MODULE(_neuroforest_cpu, module) {
   module.doc() = "neuroforest's CPU kernels";
   module.def("best_isa", [] { return int(nf::best_isa()); });
   nf::bind_forest(module);
+  nf::bind_grouped(module);
+  nf::bind_routing(module);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "forest.h"
+#include "grouped.h"
 
 namespace nf {
 
@@ -13,6 +14,9 @@ struct Kernels {
   void (*forward)(const Task<T>&);
   void (*backward)(const Task<T>&);
   void (*one_path)(const Task<T>&);
+  void (*grouped_output)(const GroupedTask<T>&);
+  void (*grouped_rows_grad)(const GroupedTask<T>&);
+  void (*grouped_parameter_grad)(const GroupedTask<T>&);
 };
 
 // The widest set that was built and that this processor runs. It runs the narrower ones too.

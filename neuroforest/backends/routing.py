@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 NO_LINK = -1
+BOUND_DTYPES = frozenset({torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.int64})
 
 
 def empty_partition(groups: Tensor, count: int) -> Tensor:
@@ -35,6 +36,11 @@ def empty_allocation(x: Tensor, links: Tensor) -> Tensor:
 def as_bytes(tensor: Tensor) -> Tensor:
     """A contiguous tensor's memory, so that one kernel can move rows of every dtype."""
     return tensor.as_strided((tensor.numel(),), (1,)).resolve_conj().view(torch.uint8)
+
+
+def for_bindings(tensor: Tensor) -> Tensor:
+    """The tensor in a dtype that the native modules accept."""
+    return tensor if tensor.dtype in BOUND_DTYPES else as_bytes(tensor)
 
 
 def partition_by_digits(sort_digit: Callable[..., None], bits: int, groups: Tensor, count: int) -> Tensor:

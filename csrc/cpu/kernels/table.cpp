@@ -3,6 +3,7 @@
 
 namespace nf::NF_VARIANT {
 
-extern const Kernels<Real> kTable = {forward, backward, one_path};
+extern const Kernels<Real> kTable = {forward,        backward,          one_path,
+                                     grouped_output, grouped_rows_grad, grouped_parameter_grad};
 
 }  // namespace nf::NF_VARIANT

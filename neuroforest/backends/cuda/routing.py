@@ -1,12 +1,9 @@
 """Moving rows in CUDA. The calls are described in neuroforest.backends.routing."""
 
-import torch
 from torch import Tensor
 
 from neuroforest.backends.cuda import runtime
-from neuroforest.backends.routing import RowMover, as_bytes, partition_by_digits
-
-USUAL_DTYPES = frozenset({torch.float32, torch.bfloat16, torch.float16, torch.int64})  # the bindings know these
+from neuroforest.backends.routing import RowMover, for_bindings, partition_by_digits
 
 
 def _sort_digit(groups: Tensor, count: int, shift: int, *orders: Tensor | None) -> None:
@@ -18,8 +15,7 @@ def _partition(groups: Tensor, count: int) -> Tensor:
 
 
 def _gather(source: Tensor, links: Tensor, out: Tensor, *sizes: int) -> None:
-    if source.dtype not in USUAL_DTYPES:
-        source, out = as_bytes(source), as_bytes(out)
+    source, out = for_bindings(source), for_bindings(out)
     runtime.native.gather_rows(source, links, out, links.numel(), *sizes, runtime.stream(out))
 
 

@@ -32,7 +32,9 @@ def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor
     settings = _settings(rows, columns)
     grid = ((groups + later_pieces(count, settings["M"])) * triton.cdiv(columns, settings["N"]),)
     with torch.cuda.device_of(out):
-        kernels.multiply[grid](rows, weight, bias, offsets, out, count, groups, rows.shape[1], columns, backward, **settings)
+        kernels.multiply[grid](
+            rows, weight, bias, offsets, out, count, groups, rows.shape[1], columns, backward, **settings
+        )
 
 
 def _sum_products(

@@ -100,7 +100,9 @@ def sum_products(
             total = tl.zeros([M, N], real)
             for first in range(begin, end, K):
                 row = first + tl.arange(0, K).to(tl.int64)
-                a = tl.load(grad + row[None, :] * OUTPUTS + output[:, None], (row < end)[None, :] & is_output[:, None], 0)
+                a = tl.load(
+                    grad + row[None, :] * OUTPUTS + output[:, None], (row < end)[None, :] & is_output[:, None], 0
+                )
                 b = tl.load(rows + row[:, None] * INPUTS + column, (row < end)[:, None] & (column < INPUTS), 0)
                 total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=real)
             matrix = weight_grad + group * OUTPUTS * INPUTS if is_first else own_sums

@@ -1,0 +1,32 @@
+"""Moving rows in C++. The calls are described in neuroforest.backends.routing."""
+
+import torch
+from torch import Tensor
+
+from neuroforest.backends.cpu.runtime import native
+from neuroforest.backends.grouped import sum_dtype
+from neuroforest.backends.routing import RowMover, empty_partition, for_bindings
+
+
+def _partition(groups: Tensor, count: int) -> Tensor:
+    packed = empty_partition(groups, count)
+    native.partition(groups, groups.shape[0], count, packed)
+    return packed
+
+
+def _gather(source: Tensor, links: Tensor, out: Tensor, *sizes: int) -> None:
+    native.gather_rows(for_bindings(source), links, for_bindings(out), links.numel(), *sizes, torch.get_num_threads())
+
+
+def _sum_groups(rows: Tensor, order: Tensor, offsets: Tensor, out: Tensor, width: int) -> None:
+    wide = sum_dtype(out.dtype)
+    sums = out if out.dtype == wide else torch.empty_like(out, dtype=wide)
+    native.sum_groups(rows.to(wide), order, offsets, sums, offsets.shape[0] - 1, width, torch.get_num_threads())
+    if sums is not out:
+        out.copy_(sums)
+
+
+_mover = RowMover(_partition, _gather, _sum_groups)
+partition_forward = _mover.partition_forward
+permute_rows_forward, permute_rows_backward = _mover.permute_forward, _mover.permute_backward
+allocate_batch_forward, allocate_batch_backward = _mover.allocate_forward, _mover.allocate_backward
