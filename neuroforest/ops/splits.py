@@ -44,6 +44,13 @@ def dirac(condition: Tensor, *, alpha: float = 1000.0, surrogate: str = "own_bra
     return (sides + zero_with_slope).to(condition.dtype)
 
 
+def _sum_by_cell(values: Tensor, cells: Tensor, count: int) -> Tensor:
+    """In fp64, which counts past 2^24 rows and hides the order of a GPU's atomic additions."""
+    wide = values if values.is_mps else values.double()
+    sums = wide.new_zeros((count, wide.shape[1])).scatter_add(0, cells[:, None].expand_as(wide), wide)
+    return sums.to(values.dtype)
+
+
 def _negative_entropy(counts: Tensor) -> Tensor:
     """The sum of n ln p along the last axis."""
     smoothed = counts + PSEUDO_COUNT
@@ -88,8 +95,7 @@ def information_gain(
         left_right_all = left_right_all * weights[..., None]
     # A label out of range would land in another node's cell; -1 is refused like a node out of range.
     cells = torch.where(labels == labels.clamp(0, classes - 1), nodes * classes + labels, -1)
-    table = left_right_all.new_zeros((count * classes, 3))
-    table = table.scatter_add(0, cells.reshape(-1, 1).expand(-1, 3), left_right_all.reshape(-1, 3))
+    table = _sum_by_cell(left_right_all.reshape(-1, 3), cells.reshape(-1), count * classes)
     counts, reached = table.view(count, classes, 3).mT.split([2, 1], 1)
 
     total = _negative_entropy(counts).sum(-1)

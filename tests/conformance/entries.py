@@ -77,4 +77,23 @@ ENTRIES = {
         autocast_output="lower",
         leading_dimensions=False,
     ),
+    "allocate_batch": Entry(
+        ops.allocate_batch, ((ROWS, 4, 3), Integers((ROWS, 5), -1, 4)), ("allocate_batch",), autocast_output="same"
+    ),
+    "dirac": Entry(
+        lambda condition: ops.dirac(condition, alpha=1.0),
+        ((ROWS, 3),),
+        ("dirac",),
+        autocast_output="same",
+        true_gradient=False,
+    ),
+    "information_gain": Entry(
+        lambda logits, weights, labels, nodes: ops.information_gain(
+            logits.softmax(-1), labels, nodes, count=3, classes=2, weights=weights.exp(), balance=0.3
+        ),
+        ((ROWS, 2), (ROWS,), Integers((ROWS,), 0, 2), Integers((ROWS,), 0, 2)),
+        ("information_gain",),
+        by_row=False,
+        leading_dimensions=False,
+    ),
 }

@@ -5,7 +5,7 @@ import triton.language as tl
 
 
 @triton.jit
-def _find_piece(offsets, slot, span, rows, groups):
+def _find_piece(offsets: tl.tensor, slot: tl.tensor, span: tl.tensor, rows: tl.tensor, groups: tl.tensor) -> tuple:
     """The slot's group, first row and end row. The piece is empty where a window has none."""
     window_start = tl.maximum(slot - groups + 1, 0) * span
     group = tl.where(slot < groups, slot, 0)
@@ -23,21 +23,10 @@ def _find_piece(offsets, slot, span, rows, groups):
 
 @triton.jit
 def multiply(
-    rows,
-    weight,
-    bias,
-    offsets,
-    out,
-    count,
-    groups,
-    DEPTH: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    BACKWARD: tl.constexpr,
-    M: tl.constexpr,
-    N: tl.constexpr,
-    K: tl.constexpr,
-    PRECISION: tl.constexpr,
-):
+    rows: tl.tensor, weight: tl.tensor, bias: tl.tensor | None, offsets: tl.tensor, out: tl.tensor, count: tl.tensor,
+    groups: tl.tensor, DEPTH: tl.constexpr, COLUMNS: tl.constexpr, BACKWARD: tl.constexpr, M: tl.constexpr,
+    N: tl.constexpr, K: tl.constexpr, PRECISION: tl.constexpr,
+) -> None:  # fmt: skip
     """out [count, COLUMNS] = rows [count, DEPTH] times each group's weight, plus its bias."""
     real: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
     across: tl.constexpr = (COLUMNS + N - 1) // N
@@ -61,23 +50,10 @@ def multiply(
 
 @triton.jit
 def sum_products(
-    grad,
-    rows,
-    offsets,
-    weight_grad,
-    bias_grad,
-    sums,
-    owners,
-    count,
-    groups,
-    span,
-    INPUTS: tl.constexpr,
-    OUTPUTS: tl.constexpr,
-    M: tl.constexpr,
-    N: tl.constexpr,
-    K: tl.constexpr,
-    PRECISION: tl.constexpr,
-):
+    grad: tl.tensor, rows: tl.tensor, offsets: tl.tensor, weight_grad: tl.tensor | None, bias_grad: tl.tensor | None,
+    sums: tl.tensor, owners: tl.tensor, count: tl.tensor, groups: tl.tensor, span: tl.tensor, INPUTS: tl.constexpr,
+    OUTPUTS: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, PRECISION: tl.constexpr,
+) -> None:  # fmt: skip
     """A piece's grad.T @ rows, and in one more column of tiles its sum of grad. Later pieces write to `sums`."""
     real: tl.constexpr = sums.dtype.element_ty
     has_bias: tl.constexpr = bias_grad is not None
@@ -120,8 +96,9 @@ def sum_products(
 
 @triton.jit
 def add_later_sums(
-    weight_grad, bias_grad, sums, owners, pieces, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, TILE: tl.constexpr
-):
+    weight_grad: tl.tensor | None, bias_grad: tl.tensor | None, sums: tl.tensor, owners: tl.tensor, pieces: tl.tensor,
+    INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, TILE: tl.constexpr,
+) -> None:  # fmt: skip
     """Add each group's later pieces to its first. They lie in neighbouring windows, and are added in order."""
     weights: tl.constexpr = OUTPUTS * INPUTS
     size: tl.constexpr = weights + (bias_grad is not None) * OUTPUTS
@@ -142,5 +119,5 @@ def add_later_sums(
 
 
 @triton.jit
-def _add(pointers, values, mask):
+def _add(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     tl.store(pointers, tl.load(pointers, mask, 0) + values, mask)

@@ -5,7 +5,9 @@ import triton.language as tl
 
 
 @triton.jit
-def _read_tile(groups, before, rows, tiles, tile, TILE: tl.constexpr):
+def _read_tile(
+    groups: tl.tensor, before: tl.tensor | None, rows: tl.tensor, tiles: tl.tensor, tile: tl.tensor, TILE: tl.constexpr
+) -> tuple:
     """The rows of one of this program's tiles, their groups, and which of them exist."""
     place = (tl.program_id(0).to(tl.int64) * tiles + tile) * TILE + tl.arange(0, TILE)
     live = place < rows
@@ -16,13 +18,16 @@ def _read_tile(groups, before, rows, tiles, tile, TILE: tl.constexpr):
 
 
 @triton.jit
-def _one_hot(group, live, shift, DIGITS: tl.constexpr):
+def _one_hot(group: tl.tensor, live: tl.tensor, shift: tl.tensor, DIGITS: tl.constexpr) -> tl.tensor:
     digit = (group >> shift & (DIGITS - 1)).to(tl.int32)
     return ((digit[:, None] == tl.arange(0, DIGITS)[None, :]) & live[:, None]).to(tl.int32)
 
 
 @triton.jit
-def count_digits(groups, before, table, rows, count, shift, tiles, DIGITS: tl.constexpr, TILE: tl.constexpr):
+def count_digits(
+    groups: tl.tensor, before: tl.tensor | None, table: tl.tensor, rows: tl.tensor, count: tl.tensor, shift: tl.tensor,
+    tiles: tl.tensor, DIGITS: tl.constexpr, TILE: tl.constexpr,
+) -> None:  # fmt: skip
     """table[program, digit] = how many of the program's rows have that digit."""
     counts = tl.zeros([DIGITS], tl.int64)
     for tile in range(tiles):
@@ -34,8 +39,10 @@ def count_digits(groups, before, table, rows, count, shift, tiles, DIGITS: tl.co
 
 @triton.jit
 def place_rows(
-    groups, before, table, rows, count, shift, tiles, order, position, offsets, DIGITS: tl.constexpr, TILE: tl.constexpr
-):
+    groups: tl.tensor, before: tl.tensor | None, table: tl.tensor, rows: tl.tensor, count: tl.tensor, shift: tl.tensor,
+    tiles: tl.tensor, order: tl.tensor, position: tl.tensor | None, offsets: tl.tensor | None, DIGITS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:  # fmt: skip
     """A row goes after all lower digits, and after the rows with its own digit that precede it."""
     digits = tl.arange(0, DIGITS)
     totals = tl.zeros([DIGITS], tl.int64)
@@ -63,7 +70,7 @@ def place_rows(
 
 
 @triton.jit
-def _own_tile(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+def _own_tile(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tuple:
     across: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS + (WIDTH == 0)
     program = tl.program_id(0).to(tl.int64)
     return program // across * ROWS + tl.arange(0, ROWS), program % across * COLUMNS + tl.arange(0, COLUMNS)
@@ -71,17 +78,9 @@ def _own_tile(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
 
 @triton.jit
 def gather_rows(
-    source,
-    links,
-    out,
-    rows,
-    slots,
-    links_per_sample,
-    LOWEST_LINK: tl.constexpr,
-    WIDTH: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-):
+    source: tl.tensor, links: tl.tensor, out: tl.tensor, rows: tl.tensor, slots: tl.tensor, links_per_sample: tl.tensor,
+    LOWEST_LINK: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
     row, column = _own_tile(WIDTH, ROWS, COLUMNS)
     live = row < rows
     link = tl.load(links + row, live, LOWEST_LINK)
@@ -95,7 +94,10 @@ def gather_rows(
 
 
 @triton.jit
-def sum_groups(rows, order, offsets, out, groups, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+def sum_groups(
+    rows: tl.tensor, order: tl.tensor, offsets: tl.tensor, out: tl.tensor, groups: tl.tensor, WIDTH: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
     group, column = _own_tile(WIDTH, ROWS, COLUMNS)
     live = group < groups
     inside = column[None, :] < WIDTH

@@ -13,6 +13,7 @@ from torch.optim import Adadelta, Adam, Optimizer
 
 from neuroforest.models import NeuralDecisionTree
 from neuroforest.models.ndt import DEFAULT_BALANCE, PRESETS
+from neuroforest.training.augment import shift_at_random
 from neuroforest.training.data import Rows
 from neuroforest.training.leaf_report import leaf_metrics, leaf_picture
 from neuroforest.training.optimizers import make_optimizer
@@ -36,6 +37,7 @@ class NDTOptions(Options):
     condition_sizes: tuple[int, ...] = option("hidden sizes of each condition network", least=1)
     target_sizes: tuple[int, ...] = option("hidden sizes of each target network", least=1)
     dropout: float = option("after each hidden layer of the target networks", 0.0, most=0.99)
+    augment: bool = option("move each image by a few pixels at random", False)
     gain_weight: float = option("weight of the information gain in the loss", 1.0)
     balance: float = option("reward for splitting a node's rows evenly")
 
@@ -47,6 +49,8 @@ class NDTRecipe(Recipe[NDTOptions, NeuralDecisionTree]):
 
     def defaults(self, given: NDTOptions) -> dict[str, Any]:
         task = self.task
+        if given.augment and task.kind != "image":
+            raise ValueError("augment moves pixels, and these inputs are not images")
         if given.preset == "paper":
             networks = CIFAR_NETWORKS if task.shape == CIFAR_SHAPE else MNIST_NETWORKS
             training = {"batch_size": 1000, "epochs": 60, "learning_rate": 1.0, "balance": 0.0}
@@ -85,6 +89,9 @@ class NDTRecipe(Recipe[NDTOptions, NeuralDecisionTree]):
 
     def schedule(self, progress: float) -> float:
         return 1.0 if self.options.preset == "paper" else super().schedule(progress)
+
+    def augment(self, x: Tensor) -> Tensor:
+        return shift_at_random(x) if self.options.augment else x
 
     def loss(self, model: NeuralDecisionTree, batch: Rows, phase: int) -> Tensor:
         return model.loss(batch.x, batch.y, batch.weights)
