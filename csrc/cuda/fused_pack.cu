@@ -5,24 +5,15 @@
 namespace nf {
 namespace {
 
-constexpr int kPiece = 8;  // numbers per thread: one row of an 8x8 block
+constexpr int kPackThreads = 384;  // a piece each in the narrowest image of rows
+constexpr int kPiece = 8;          // numbers per thread: one row of an 8x8 block
 
 // Part of one row of one image.
 struct Piece {
   int64_t image;
   int row, column;
   int offset;  // in its plane, in units of 16 bytes
-
-  NF_INLINE Piece(int64_t number, int width) {
-    int per_image = kImageRows * width / kPiece;
-    image = number / per_image;
-    offset = int(number % per_image);
-    row = offset / width * 8 + offset % 8;
-    column = offset % width / 8 * kPiece;
-  }
 };
-
-__host__ __device__ inline int64_t pieces(int64_t images, int width) { return images * kImageRows * width / kPiece; }
 
 template <class Read>
 NF_INLINE void write_piece(const Tiling& t, char* images, int width, Piece piece, Read read) {
@@ -41,46 +32,61 @@ NF_INLINE float finite_bias(const Tiling& t, float bias) {
   return clamp_logit<DeviceMath<float>>(bias, t.half ? 65504.f : 1e38f);
 }
 
-__global__ void __launch_bounds__(kThreads) pack_kernel(Tiling t, Forest in, Buffer grad, Images images) {
-  const Call& call = t.call;
-  int64_t number = thread_number();
-  if (number < pieces(t.row_tiles, t.width)) {
-    Piece piece(number, t.width);
-    int64_t row = piece.image * kImageRows + piece.row;
-    return write_piece(t, images.rows, t.width, piece, [&](int k) {
-      if (row >= call.rows || k > t.features) return 0.f;
-      return k < t.features ? load<float>(in.x, row * t.features + k) : 1.f;
-    });
-  }
-  number -= pieces(t.row_tiles, t.width);
-  if (number < pieces(t.tiles, t.width)) {
-    Piece piece(number, t.width);
-    int64_t node = t.locate(int(piece.image), piece.row).node;
-    return write_piece(t, images.splits, t.width, piece, [&](int k) {
-      if (node >= 0 && k < t.features) return load<float>(in.weight, node * t.features + k);
-      return node >= 0 && k == t.features && in.bias.data ? finite_bias(t, load<float>(in.bias, node)) : 0.f;
-    });
-  }
-  number -= pieces(t.tiles, t.width);
-  if (number < pieces(t.tiles, kFusedOutputs)) {
-    Piece piece(number, kFusedOutputs);
-    Place place = t.locate(int(piece.image), piece.row);
-    return write_piece(t, images.leaves, kFusedOutputs, piece, [&](int k) {
-      int c = k - place.column;
-      return place.leaf >= 0 && c >= 0 && c < call.outputs ? load<float>(in.leaves, place.leaf * call.outputs + c)
-                                                           : 0.f;
-    });
-  }
-  number -= pieces(t.tiles, kFusedOutputs);
-  if (grad.data && number < pieces(int64_t(t.bundles) * t.row_tiles, kFusedOutputs)) {
-    Piece piece(number, kFusedOutputs);
-    int64_t row = piece.image % t.row_tiles * kImageRows + piece.row;
-    int64_t first = piece.image / t.row_tiles * t.columns;
-    int64_t per_row = call.heads * call.outputs;
-    write_piece(t, images.grads, kFusedOutputs, piece, [&](int k) {
-      return row < call.rows && k < t.columns && first + k < per_row ? load<float>(grad, row * per_row + first + k)
-                                                                     : 0.f;
-    });
+NF_INLINE void pack_rows(const Tiling& t, Buffer x, char* images, Piece piece) {
+  int64_t row = piece.image * kImageRows + piece.row;
+  write_piece(t, images, t.width, piece, [&](int k) {
+    if (row >= t.call.rows || k > t.features) return 0.f;
+    return k < t.features ? load<float>(x, row * t.features + k) : 1.f;
+  });
+}
+
+NF_INLINE void pack_grads(const Tiling& t, Buffer grad, char* images, Piece piece) {
+  int64_t row = piece.image % t.row_tiles * kImageRows + piece.row;
+  int64_t first = piece.image / t.row_tiles * t.columns;
+  int64_t per_row = t.call.heads * t.call.outputs;
+  write_piece(t, images, kFusedOutputs, piece, [&](int k) {
+    bool exists = row < t.call.rows && k < t.columns && first + k < per_row;
+    return exists ? load<float>(grad, row * per_row + first + k) : 0.f;
+  });
+}
+
+NF_INLINE void pack_splits(const Tiling& t, Buffer weight, Buffer bias, char* images, Piece piece) {
+  int64_t node = t.locate(int(piece.image), piece.row).node;
+  write_piece(t, images, t.width, piece, [&](int k) {
+    if (node >= 0 && k < t.features) return load<float>(weight, node * t.features + k);
+    return node >= 0 && k == t.features && bias.data ? finite_bias(t, load<float>(bias, node)) : 0.f;
+  });
+}
+
+NF_INLINE void pack_leaves(const Tiling& t, Buffer leaves, char* images, Piece piece) {
+  Place place = t.locate(int(piece.image), piece.row);
+  write_piece(t, images, kFusedOutputs, piece, [&](int k) {
+    int c = k - place.column;
+    bool exists = place.leaf >= 0 && c >= 0 && c < t.call.outputs;
+    return exists ? load<float>(leaves, place.leaf * t.call.outputs + c) : 0.f;
+  });
+}
+
+__host__ __device__ inline int64_t grad_images(const Tiling& t, Buffer grad) {
+  return grad.data ? int64_t(t.bundles) * t.row_tiles : 0;
+}
+
+// One block per image of rows, per image of grads and per tile: a single launch packs them all.
+__global__ void __launch_bounds__(kPackThreads) pack_kernel(Tiling t, Forest in, Buffer grad, Images images) {
+  auto for_each_piece = [&](int64_t image, int width, auto pack_piece) {
+    for (int offset = threadIdx.x; offset < plane_bytes(width) / 16; offset += kPackThreads) {
+      pack_piece(Piece{image, offset / width * 8 + offset % 8, offset % width / 8 * kPiece, offset});
+    }
+  };
+  int64_t grad_image = int64_t(blockIdx.x) - t.row_tiles;
+  int64_t tile = grad_image - grad_images(t, grad);
+  if (grad_image < 0) {
+    for_each_piece(blockIdx.x, t.width, [&](Piece piece) { pack_rows(t, in.x, images.rows, piece); });
+  } else if (tile < 0) {
+    for_each_piece(grad_image, kFusedOutputs, [&](Piece piece) { pack_grads(t, grad, images.grads, piece); });
+  } else {
+    for_each_piece(tile, t.width, [&](Piece piece) { pack_splits(t, in.weight, in.bias, images.splits, piece); });
+    for_each_piece(tile, kFusedOutputs, [&](Piece piece) { pack_leaves(t, in.leaves, images.leaves, piece); });
   }
 }
 
@@ -138,9 +144,8 @@ __global__ void __launch_bounds__(kThreads) finish_parameters_kernel(SweepArgume
 }  // namespace
 
 void pack(const Tiling& t, Forest in, Buffer grad, Images images, Stream stream) {
-  int64_t narrow = t.tiles + (grad.data ? int64_t(t.bundles) * t.row_tiles : 0);
-  int64_t count = pieces(int64_t(t.row_tiles) + t.tiles, t.width) + pieces(narrow, kFusedOutputs);
-  launch_threads(pack_kernel, count, stream, t, in, grad, images);
+  int64_t blocks = t.row_tiles + grad_images(t, grad) + t.tiles;
+  launch(pack_kernel, dim3(unsigned(blocks)), dim3(kPackThreads), 0, stream, t, in, grad, images);
 }
 
 void finish_output(const SweepArguments& sweep, Buffer out, Stream stream) {

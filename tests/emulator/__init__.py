@@ -17,7 +17,7 @@ class Card(NamedTuple):
     multiprocessors: int = 2
     shared_bytes: int = 227 << 10
     reverse: bool = False  # run threads and blocks last to first
-    last_blocks: int = 0  # run only the end of each grid
+    edge_blocks: int = 0  # run only this many blocks at each end of a grid
 
 
 HOPPER = Card()

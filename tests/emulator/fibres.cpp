@@ -151,9 +151,9 @@ void run(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>
   body = &kernel;
   shared = std::vector<char>(shared_bytes);
   if (fibres.size() < threads) fibres.resize(threads);
-  int64_t first = settings.last_blocks ? std::max<int64_t>(0, blocks - settings.last_blocks) : 0;
-  for (int64_t i = first; i < blocks && !failure; i++) {
-    int64_t number = settings.reverse ? blocks - 1 - (i - first) : i;
+  for (int64_t i = 0; i < blocks && !failure; i++) {
+    if (settings.edge_blocks && i == settings.edge_blocks) i = std::max(i, blocks - settings.edge_blocks);
+    int64_t number = settings.reverse ? blocks - 1 - i : i;
     blockIdx = {unsigned(number % grid.x), unsigned(number / grid.x % grid.y), unsigned(number / grid.x / grid.y)};
     run_block();
   }

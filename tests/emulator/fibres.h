@@ -21,7 +21,7 @@ struct Settings {
   int multiprocessors = 2;
   int shared_bytes = 227 << 10;
   bool reverse = false;     // run a block's threads last to first; one order or the other exposes a missing barrier
-  int64_t last_blocks = 0;  // run only this many of a grid's blocks, to reach huge offsets quickly
+  int64_t edge_blocks = 0;  // run only this many blocks at each end of a grid, to reach huge offsets quickly
 };
 inline Settings settings;
 
