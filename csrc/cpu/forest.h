@@ -14,10 +14,11 @@ enum class Splits {
   kOblivious,  // the caller brings one per level
 };
 
-// Heads lie one after another, so a tree's number runs over all of them. A call with no leaves is leaf_reach.
+// Heads lie one after another, so a tree's number runs over all of them.
 struct Forest {
   Splits splits;
   Gate gate;
+  bool mixes;  // false in leaf_reach, which has no leaves and gives the reach itself
   bool per_tree;
   int64_t rows;
   int64_t features;

@@ -1,45 +1,13 @@
 #include "plan.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <limits>
+
+#include "rules.h"
 
 namespace nf {
 namespace {
 
-constexpr int64_t kKiB = 1024;
-constexpr int64_t kMiB = 1024 * kKiB;
-
-// A tile is 4 cache lines wide, as a register block is. It widens with the features and outputs, so that
-// weights too large for the cache are read less often, and narrows for deep trees.
-constexpr int64_t kTileLines = 4;
-constexpr int64_t kWideTileLines = 16;
-constexpr int64_t kWideWidth = 256;
-constexpr int64_t kMaxTileBytes = 4 * kMiB;
-
-// A step takes enough shallow trees to fill the register blocks, or the transposes where logits are given.
-constexpr int64_t kStepLeaves = 64;
-constexpr int64_t kStepGivenLogits = 32;
-constexpr int64_t kMaxStepLeaves = 512;
-
-// Partial sums and scratch stay under these sizes, unless one task alone needs more.
-constexpr int64_t kMaxPartialBytes = 64 * kMiB;
-constexpr int64_t kMaxScratchBytes = 256 * kMiB;
-constexpr int64_t kRowPartialBytes = 2 * kMiB;  // per tree group
-// A running sum over more rows than this would lose digits.
-constexpr int64_t kMaxGroupRows = 16384;
-
-// Recomputing a logit costs a multiply-add per feature, so more features justify keeping more.
-constexpr int64_t kKeptBytesPerFeature = 64 * kKiB;
-constexpr int64_t kMaxKeptBytes = 64 * kMiB;
-
-constexpr int kOnePathDepth = 4;
-
-// Costs, in multiply-adds.
-constexpr double kGateCost = 16;
-constexpr double kMemoryCost = 16;  // of an element that is read, moved or summed
-constexpr double kThreadCost = 3e5;
-constexpr double kBackwardProducts = 3;
+using namespace rules;
 
 // Lines an odd number of cache lines apart spread over all of the cache's sets.
 int64_t spread(int64_t lines) { return lines > kTileLines ? lines | 1 : lines; }
@@ -47,36 +15,46 @@ int64_t spread(int64_t lines) { return lines > kTileLines ? lines | 1 : lines; }
 int64_t step_trees(const Forest& forest) {
   int64_t trees = kStepLeaves / forest.leaves();
   if (!forest.affine()) {
-    trees = std::max(trees, std::min(kStepGivenLogits / forest.logits(), kMaxStepLeaves / forest.leaves()));
+    trees = std::max(trees, std::min(kStepGivenLogits / forest.logits(), kMaxStepLines / forest.leaves()));
   }
-  if (forest.per_tree) trees = std::min(trees, kMaxStepLeaves / forest.outputs);
+  if (forest.per_tree) trees = std::min(trees, kMaxStepLines / forest.outputs);
   return std::clamp<int64_t>(trees, 1, forest.trees());
 }
 
-// The width of the matrices that a leaf or node brings to the products. leaf_reach has none.
-int64_t product_width(const Forest& forest) { return forest.features + forest.outputs; }
+int64_t product_width(const Forest& forest) { return forest.features + (forest.mixes ? forest.outputs : 0); }
 
-int64_t tile_lines(const Forest& forest) {
-  int64_t lines = product_width(forest) >= kWideWidth ? kWideTileLines : kTileLines;
-  int64_t height = std::max(forest.leaves(), product_width(forest));
-  return std::clamp<int64_t>(kMaxTileBytes / (height * kCacheLine), 1, lines);
+int64_t tile_lines(const Forest& forest, int64_t element_size) {
+  int64_t width = product_width(forest);
+  int64_t lines = kTileLines;
+  if (width >= kWideProduct) {
+    lines = kWideTileLines;
+  } else if (forest.affine() && forest.trees() * forest.leaves() * width * element_size > kCachedBytes) {
+    lines = std::clamp(kCachedBytes / (forest.leaves() * kCacheLine), kTileLines, kWideTileLines);
+  }
+  return std::clamp<int64_t>(kMaxTileBytes / (std::max(forest.leaves(), width) * kCacheLine), 1, lines);
+}
+
+// What one row costs in one tree.
+double tree_cost(const Forest& forest, Pass pass) {
+  if (pass == Pass::kOnePath) {
+    return forest.depth * (forest.features * kLoneTermCost + kTurnCost) + forest.outputs * kLoneTermCost + kTurnCost;
+  }
+  return forest.leaves() * (product_width(forest) + kGateCost) * (pass == Pass::kBackward ? kBackwardProducts : 1);
 }
 
 double estimate(const Forest& forest, Pass pass, SharedSums sums, const Plan& plan) {
   double rows = ceil_div(forest.rows, plan.wave_rows()) * plan.group_rows;
   double trees = ceil_div(forest.trees(), plan.tree_groups);
-  double visited = pass == Pass::kOnePath ? forest.depth : forest.leaves();
-  double products = visited * (product_width(forest) + kGateCost) * (pass == Pass::kBackward ? kBackwardProducts : 1);
-  double reads = trees * visited * product_width(forest) + rows * sums.per_row;
+  double reads = trees * (pass == Pass::kOnePath ? 0 : forest.leaves()) * product_width(forest) + rows * sums.per_row;
   double partials = double(plan.row_groups - 1) * sums.parameters;
   partials += double(plan.tree_groups - 1) * forest.rows * sums.per_row;
   double threads = plan.tasks() > 1 ? kThreadCost : 0;
-  return rows * trees * products + kMemoryCost * (reads + 2 * partials / plan.tasks()) + threads;
+  return rows * trees * tree_cost(forest, pass) + kMemoryCost * (reads + 2 * partials / plan.tasks()) + threads;
 }
 
 Plan plan_grid(const Forest& forest, SharedSums sums, int64_t element_size, int64_t row_groups, int64_t tree_groups) {
   int64_t line = kCacheLine / element_size;
-  int64_t widest = tile_lines(forest) * line;
+  int64_t widest = tile_lines(forest, element_size) * line;
   int64_t most_rows = kMaxGroupRows;
   if (tree_groups > 1 && sums.per_row > 0) {
     int64_t fitting = kRowPartialBytes / (row_groups * sums.per_row * element_size);
@@ -123,9 +101,11 @@ Plan make_plan(const Forest& forest, Pass pass, SharedSums sums, int64_t element
   return best;
 }
 
-bool prefers_one_path(const Forest& forest) {
+bool prefers_one_path(const Forest& forest, int64_t element_size) {
   bool hard = forest.gate == Gate::kHard || forest.gate == Gate::kHardSoftsign;
-  return hard && forest.depth >= kOnePathDepth;
+  int64_t lanes = round_up(forest.rows, kCacheLine / element_size);
+  return hard && forest.mixes &&
+         forest.rows * tree_cost(forest, Pass::kOnePath) < lanes * tree_cost(forest, Pass::kForward);
 }
 
 int64_t kept_stride(const Forest& forest, int64_t element_size) {

@@ -1,11 +1,9 @@
-// How a forest call is cut into tiles and spread over threads. Every rule on sizes for that is in plan.cpp.
+// How a forest call is cut into tiles and spread over threads. The numbers behind it are in rules.h.
 #pragma once
 
 #include "forest.h"
 
 namespace nf {
-
-constexpr int64_t kCacheLine = 64;
 
 enum class Pass { kForward, kOnePath, kBackward };
 
@@ -34,7 +32,7 @@ constexpr int64_t round_up(int64_t count, int64_t size) { return ceil_div(count,
 Plan make_plan(const Forest& forest, Pass pass, SharedSums sums, int64_t element_size, int threads);
 
 // Whether following one path per tree gives the same output as visiting every node, and sooner.
-bool prefers_one_path(const Forest& forest);
+bool prefers_one_path(const Forest& forest, int64_t element_size);
 
 // The line length with which forward should keep every logit for backward, or 0 if backward should recompute.
 int64_t kept_stride(const Forest& forest, int64_t element_size);

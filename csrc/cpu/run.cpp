@@ -5,12 +5,13 @@
 #include <vector>
 
 #include "parallel.h"
+#include "rules.h"
 
 namespace nf {
 namespace {
 
-// Fewer additions than this do not repay waking a thread.
-constexpr int64_t kSumGrain = 32768;
+using rules::kCacheLine;
+using rules::kSumGrain;
 
 template <class T>
 struct Parameter {
@@ -82,13 +83,13 @@ struct ForestRun<T>::Workspace {
 
 template <class T>
 ForestRun<T>::ForestRun(const Forest& forest, Pass pass, const Tensors<T>& values, const Tensors<T>& grads, T* kept,
-                        int64_t kept_stride, int threads)
+                        int threads)
     : forest_(forest),
       pass_(pass),
       values_(values),
       grads_(grads),
       kept_(kept),
-      kept_stride_(kept_stride),
+      kept_stride_(kept_stride(forest, sizeof(T))),
       threads_(threads),
       sums_(shared_sums(forest, pass, grads)),
       plan_(make_plan(forest, pass, sums_, sizeof(T), threads)) {}
@@ -105,7 +106,7 @@ typename ForestRun<T>::Workspace ForestRun<T>::carve(Arena& arena) const {
     scratch.logits = tile(trees * forest_.logits());
     scratch.leaves = tile(trees * forest_.leaves());
     scratch.tree_weights = tile(trees);
-    scratch.output = tile(values_.leaves ? (forest_.per_tree ? trees : 1) * forest_.outputs : 0);
+    scratch.output = tile(forest_.mixes ? (forest_.per_tree ? trees : 1) * forest_.outputs : 0);
   }
   for (int64_t group = 1; group < plan_.tree_groups && sums_.per_row > 0; group++) {
     workspace.row_partials.push_back(arena.take(plan_.wave_rows() * sums_.per_row));

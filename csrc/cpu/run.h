@@ -9,9 +9,8 @@ namespace nf {
 template <class T>
 class ForestRun {
  public:
-  // `kept` has a line of `kept_stride` elements per logit, or is null.
-  ForestRun(const Forest& forest, Pass pass, const Tensors<T>& values, const Tensors<T>& grads, T* kept,
-            int64_t kept_stride, int threads);
+  // `kept` has a line of kept_stride() elements per logit, or is null.
+  ForestRun(const Forest& forest, Pass pass, const Tensors<T>& values, const Tensors<T>& grads, T* kept, int threads);
 
   int64_t workspace_bytes() const;
   void run(void (*kernel)(const Task<T>&), void* workspace) const;

@@ -42,7 +42,7 @@ class BackwardTile : Tile {
   }
 
   void find_reach_grad(Range step, Source& output_grad, Matrix reach_grad) const {
-    if (!task_.values.leaves) {
+    if (!forest_.mixes) {
       Panel given = output_panel(grads_, step);
       return transpose(given.rows, reach_grad, given.count, given.width);
     }

@@ -16,7 +16,7 @@ class ForwardTile : Tile {
     }
     for (Range span{0, task_.trees.begin}; span.end < task_.trees.end;) {
       span = span_from(span.end);
-      task_.values.leaves ? mix_leaves(span) : write_reach(span);
+      forest_.mixes ? mix_leaves(span) : write_reach(span);
     }
   }
 

@@ -1,44 +1,29 @@
-// Forward with hard gates: a row visits one node per level. Several (tree, row) pairs descend together, which
-// hides each one's wait for memory and lets their dot products share one summing of lanes.
+// Forward with hard gates: a row visits one node per level. Many (tree, row) pairs descend together, which
+// hides each one's wait for memory and lets their dot products share the summing of lanes.
 #include "matrix.h"
 #include "passes.h"
 
 namespace nf::NF_VARIANT {
 namespace {
 
-constexpr int kPaths = kSummed;
+constexpr int kPaths = 64;
 // This many rows pass through one tree before the next, so that its upper nodes stay in the cache.
 constexpr int64_t kBlockRows = 256;
 
 struct Path {
   int64_t tree;
   int64_t row;
+  const Real* input;    // the row's features, or its logits in this tree
+  int64_t first_logit;  // of the tree, among all trees' logits
   int64_t node;
   Real taint;  // NaN once a logit on the path was, and else zero
 };
 
-NF_INLINE Vec affine_logits(const Task<Real>& task, const Path (&paths)[kPaths]) {
+NF_INLINE Path start_path(const Task<Real>& task, int64_t tree, int64_t row) {
   const Forest& forest = task.forest;
-  int64_t whole = forest.features / kLanes * kLanes;
-  FirstLanes last(forest.features - whole);
-  Vec sums[kPaths];
-  Vec bias{};
-  NF_UNROLL
-  for (int i = 0; i < kPaths; i++) {
-    int64_t node = paths[i].tree * forest.logits() + paths[i].node;
-    const Real* weight = task.values.weight + node * forest.features;
-    const Real* x = task.values.input + paths[i].row * forest.features;
-    sums[i] = whole < forest.features ? last.load(weight + whole) * last.load(x + whole) : Vec{};
-    for (int64_t k = 0; k < whole; k += kLanes) sums[i] += load(weight + k) * load(x + k);
-    if (task.values.bias) bias[i] = task.values.bias[node];
-  }
-  return sum_lanes(sums) + bias;
-}
-
-NF_INLINE Real given_logit(const Task<Real>& task, const Path& path, int level) {
-  const Forest& forest = task.forest;
-  int64_t place = forest.splits == Splits::kOblivious ? level : path.node;
-  return task.values.input[path.row * forest.input_width() + path.tree * forest.logits() + place];
+  int64_t first_logit = tree * forest.logits();
+  const Real* input = task.values.input + row * forest.input_width() + (forest.affine() ? 0 : first_logit);
+  return {tree, row, input, first_logit, 0, 0};
 }
 
 NF_INLINE void turn(Path& path, Real logit) {
@@ -46,28 +31,58 @@ NF_INLINE void turn(Path& path, Real logit) {
   if (logit != logit) path.taint = logit;
 }
 
-void descend(const Task<Real>& task, Path (&paths)[kPaths]) {
+// The dot products at the nodes of kSummed paths.
+NF_INLINE Vec project(const Real* weight, int64_t features, const Path* paths) {
+  const Real* weights[kSummed];
+  NF_UNROLL
+  for (int i = 0; i < kSummed; i++) weights[i] = weight + (paths[i].first_logit + paths[i].node) * features;
+  Vec sums[kSummed] = {};
+  int64_t k = 0;
+  for (; k + kLanes <= features; k += kLanes) {
+    NF_UNROLL
+    for (int i = 0; i < kSummed; i++) sums[i] += load(weights[i] + k) * load(paths[i].input + k);
+  }
+  if (k < features) {
+    FirstLanes last(features - k);
+    NF_UNROLL
+    for (int i = 0; i < kSummed; i++) sums[i] += last.load(weights[i] + k) * last.load(paths[i].input + k);
+  }
+  return sum_lanes(sums);
+}
+
+void descend_affine(const Task<Real>& task, Path* paths, int count) {
+  const Real* bias = task.values.bias;
   for (int level = 0; level < task.forest.depth; level++) {
-    if (task.forest.affine()) {
-      Vec logits = affine_logits(task, paths);
-      NF_UNROLL
-      for (int i = 0; i < kPaths; i++) turn(paths[i], logits[i]);
-    } else {
-      for (Path& path : paths) turn(path, given_logit(task, path, level));
+    Real dots[kPaths + kLanes];
+    for (int i = 0; i < count; i += kSummed)
+      store(dots + i, project(task.values.weight, task.forest.features, paths + i));
+    for (int i = 0; i < count; i++) {
+      turn(paths[i], bias ? dots[i] + bias[paths[i].first_logit + paths[i].node] : dots[i]);
     }
   }
 }
 
-NF_INLINE void add_leaf(const Task<Real>& task, const Path& path, Real scale) {
-  const Forest& forest = task.forest;
-  Real factor = scale + path.taint;
-  if (task.values.tree_weights) factor *= task.values.tree_weights[path.row * forest.trees() + path.tree];
-  int64_t index = path.tree * forest.leaves() + path.node - (forest.leaves() - 1);
-  const Real* leaf = task.values.leaves + index * forest.outputs;
-  Real* out = task.values.output + path.row * forest.output_width() + forest.output_column(path.tree);
-  int64_t c = 0;
-  for (; c + kLanes <= forest.outputs; c += kLanes) store(out + c, load(out + c) + factor * load(leaf + c));
-  for (; c < forest.outputs; c++) out[c] += factor * leaf[c];
+void descend_given(const Task<Real>& task, Path* paths, int count) {
+  bool oblivious = task.forest.splits == Splits::kOblivious;
+  for (int level = 0; level < task.forest.depth; level++) {
+    for (int i = 0; i < count; i++) turn(paths[i], paths[i].input[oblivious ? level : paths[i].node]);
+  }
+}
+
+void add_leaves(const Task<Real>& task, const Path* paths, int count) {
+  const Forest forest = task.forest;
+  const Real scale = forest.scale();
+  for (const Path* path = paths; path < paths + count; path++) {
+    Real factor = scale + path->taint;
+    if (task.values.tree_weights) factor *= task.values.tree_weights[path->row * forest.trees() + path->tree];
+    int64_t index = path->tree * forest.leaves() + path->node - (forest.leaves() - 1);
+    const Real* leaf = task.values.leaves + index * forest.outputs;
+    Real* out = task.values.output + path->row * forest.output_width();
+    if (forest.per_tree || forest.heads > 1) out += forest.output_column(path->tree);
+    int64_t c = 0;
+    for (; c + kLanes <= forest.outputs; c += kLanes) store(out + c, load(out + c) + factor * load(leaf + c));
+    for (; c < forest.outputs; c++) out[c] += factor * leaf[c];
+  }
 }
 
 void clear_output(const Task<Real>& task, Range rows) {
@@ -80,16 +95,21 @@ void clear_output(const Task<Real>& task, Range rows) {
 }
 
 void run_block(const Task<Real>& task, Range rows) {
-  Real scale = task.forest.scale();
-  Path next{task.trees.begin, rows.begin, 0, 0};
-  for (int64_t left = task.trees.size() * rows.size(); left > 0; left -= kPaths) {
+  int64_t tree = task.trees.begin;
+  int64_t row = rows.begin;
+  while (tree < task.trees.end) {
     Path paths[kPaths];
-    for (int i = 0; i < kPaths; i++) {
-      paths[i] = i < left ? next : paths[0];
-      if (++next.row == rows.end) next = {next.tree + 1, rows.begin, 0, 0};
+    int count = 0;
+    while (count < kPaths && tree < task.trees.end) {
+      paths[count++] = start_path(task, tree, row);
+      if (++row == rows.end) {
+        row = rows.begin;
+        tree++;
+      }
     }
-    descend(task, paths);
-    for (int i = 0; i < smaller(kPaths, left); i++) add_leaf(task, paths[i], scale);
+    for (int spare = count; spare % kSummed != 0; spare++) paths[spare] = paths[0];
+    task.forest.affine() ? descend_affine(task, paths, count) : descend_given(task, paths, count);
+    add_leaves(task, paths, count);
   }
 }
 

@@ -1,16 +1,14 @@
 #include "panels.h"
 
+#include "cpu/rules.h"
 #include "products.h"
 
 namespace nf::NF_VARIANT {
 namespace {
 
-// What summing a vector's lanes and storing the total costs, in vector multiply-adds.
-constexpr int64_t kLaneSumCost = 8;
-
 // Whether a product is cheaper with its terms across the lanes than with its columns there.
 bool prefers_dots(int64_t columns, int64_t terms) {
-  return columns * (2 * vectors_for(terms) + kLaneSumCost) < vectors_for(columns) * terms;
+  return columns * (rules::kDotVectorCost * vectors_for(terms) + rules::kLaneSumCost) < vectors_for(columns) * terms;
 }
 
 // A tile's lines are padded, so a product may fill whole vectors of them.

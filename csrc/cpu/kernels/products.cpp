@@ -1,5 +1,7 @@
 #include "products.h"
 
+#include "cpu/rules.h"
+
 namespace nf::NF_VARIANT {
 namespace {
 
@@ -7,9 +9,9 @@ namespace {
 constexpr int kBlockVectors = kRegisters / 8;
 constexpr int block_lines(int vectors) { return vectors == kBlockVectors ? 6 : 8; }
 
-// A chunk of `b` stays in the first-level cache while a chunk of `a`, in the second, passes over it.
-constexpr int64_t kChunkTerms = 128;
-constexpr int64_t kChunkLines = 264;
+using rules::kChunkLines;
+using rules::kChunkTerms;
+constexpr int64_t kLineElements = rules::kCacheLine / sizeof(Real);
 
 // One block's width of a product. Only its last vector can be ragged.
 struct Strip {
@@ -21,18 +23,38 @@ struct Strip {
   int64_t terms;
   FirstLanes last;
   Write write;
+  bool meets_a_first;  // so that `a` may still be in main memory
 };
+
+// Asks for the block of `out` that is about to be added to, and for the lines of `a` two blocks further on.
+template <int kLines, int kVectors>
+NF_INLINE void prefetch_block(const Strip& strip, int64_t first) {
+  if (strip.write == Write::kAdd) {
+    NF_UNROLL
+    for (int i = 0; i < kLines; i++) {
+      NF_UNROLL
+      for (int j = 0; j < kVectors * kLanes; j += kLineElements) __builtin_prefetch(strip.out[first + i] + j);
+    }
+  }
+  if (!strip.meets_a_first) return;
+  for (int64_t k = 0; k < strip.terms; k += kLineElements) {
+    NF_UNROLL
+    for (int i = 0; i < kLines; i++) __builtin_prefetch(strip.a.from(first + 2 * kLines + i, k).data);
+  }
+}
 
 template <int kLines, int kVectors, bool kRagged>
 NF_INLINE void multiply_block(const Strip& strip, int64_t first) {
   const FirstLanes last = strip.last;
+  auto is_ragged = [](int v) { return kRagged && v == kVectors - 1; };
   auto read = [&](const Real* line, int v) {
-    return kRagged && v == kVectors - 1 ? last.load(line + v * kLanes) : load(line + v * kLanes);
+    return is_ragged(v) ? last.load(line + v * kLanes) : load(line + v * kLanes);
   };
   const Scalars a = strip.a.from(first, 0);
   const Matrix b = strip.b;
   const Matrix out = strip.out.from(first);
 
+  prefetch_block<kLines, kVectors>(strip, first);
   Vec sums[kLines][kVectors];
   NF_UNROLL
   for (int i = 0; i < kLines; i++) {
@@ -63,7 +85,7 @@ NF_INLINE void multiply_block(const Strip& strip, int64_t first) {
     NF_UNROLL
     for (int v = 0; v < kVectors; v++) {
       Real* target = out[i] + v * kLanes;
-      kRagged&& v == kVectors - 1 ? last.store(target, sums[i][v]) : store(target, sums[i][v]);
+      is_ragged(v) ? last.store(target, sums[i][v]) : store(target, sums[i][v]);
     }
   }
 }
@@ -103,7 +125,8 @@ void multiply(Scalars a, Matrix b, Matrix out, Extent extent, Write write, const
                     smaller(kChunkLines, extent.lines - i),
                     smaller(kChunkTerms, extent.terms - k),
                     FirstLanes(columns % kLanes),
-                    k == 0 ? write : Write::kAdd};
+                    k == 0 ? write : Write::kAdd,
+                    j == 0 && a.column_step == 1};
         multiply_strip(strip, columns);
       }
     }

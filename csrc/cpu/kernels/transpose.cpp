@@ -1,10 +1,8 @@
+#include "cpu/rules.h"
 #include "matrix.h"
 
 namespace nf::NF_VARIANT {
 namespace {
-
-// A block with no more elements than this is moved one element at a time.
-constexpr int64_t kFewElements = 3 * kLanes;
 
 NF_INLINE void transpose_registers(Vec (&block)[kLanes]) {
   NF_UNROLL
@@ -48,20 +46,32 @@ NF_INLINE void transpose_few(Matrix source, Matrix target, int64_t lines, int64_
   }
 }
 
+NF_INLINE void transpose_block(Matrix source, Matrix target, int64_t lines, int64_t columns) {
+  if (lines == kLanes && columns == kLanes) {
+    transpose_whole(source, target);
+  } else if (lines * columns <= rules::kFewVectors * kLanes) {
+    transpose_few(source, target, lines, columns);
+  } else {
+    transpose_part(source, target, lines, columns);
+  }
+}
+
 }  // namespace
 
+// The side with the longer lines is taken to be a tensor in main memory. It is followed along its lines, and the
+// columns that a next call would move are fetched meanwhile: the processor cannot track so many streams itself.
 void transpose(Matrix source, Matrix target, int64_t lines, int64_t columns) {
-  for (int64_t i = 0; i < lines; i += kLanes) {
-    for (int64_t j = 0; j < columns; j += kLanes) {
-      int64_t height = smaller(kLanes, lines - i);
-      int64_t width = smaller(kLanes, columns - j);
-      if (height == kLanes && width == kLanes) {
-        transpose_whole(source.from(i, j), target.from(j, i));
-      } else if (height * width <= kFewElements) {
-        transpose_few(source.from(i, j), target.from(j, i), height, width);
-      } else {
-        transpose_part(source.from(i, j), target.from(j, i), height, width);
-      }
+  bool writes_tensor = target.stride > source.stride;
+  Matrix tensor = writes_tensor ? target : source;
+  int64_t height = writes_tensor ? columns : lines;
+  int64_t width = writes_tensor ? lines : columns;
+  for (int64_t down = 0; down < height; down += kLanes) {
+    for (int64_t along = 0; along < width; along += kLanes) {
+      Matrix next = tensor.from(down, along + width + kLanes - 1);
+      for (int64_t line = 0; line < smaller(kLanes, height - down); line++) __builtin_prefetch(next[line]);
+      int64_t i = writes_tensor ? along : down;
+      int64_t j = writes_tensor ? down : along;
+      transpose_block(source.from(i, j), target.from(j, i), smaller(kLanes, lines - i), smaller(kLanes, columns - j));
     }
   }
 }

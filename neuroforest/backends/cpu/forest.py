@@ -29,9 +29,10 @@ def _describe(splits: int, first: Tensor, leaves: Tensor | None, gate: int, per_
     """The fields of `Forest` in csrc/cpu/forest.h."""
     if leaves is None:
         rows, trees, nodes = first.shape
-        return splits, gate, per_tree, rows, 0, 1, trees, nodes.bit_length(), nodes + 1
+        return splits, gate, False, per_tree, rows, 0, 1, trees, nodes.bit_length(), nodes + 1
     rows, heads, trees, depth, outputs = forest_sizes(first, leaves)
-    return splits, gate, per_tree, rows, first.shape[1] if splits == AFFINE else 0, heads, trees, depth, outputs
+    features = first.shape[1] if splits == AFFINE else 0
+    return splits, gate, True, per_tree, rows, features, heads, trees, depth, outputs
 
 
 def _forward(splits: int, inputs: Inputs, gate: int, per_tree: bool, autocast: Autocast, kept: Kept) -> Tensor:
@@ -43,7 +44,8 @@ def _forward(splits: int, inputs: Inputs, gate: int, per_tree: bool, autocast: A
     if kept is not None and (size := native.forest_kept_size(forest, first.element_size())):
         logits = first.new_empty(size)
         kept.append(logits)
-    native.forest_forward(forest, (first, weight, bias, leaves, tree_weights, out), logits, kept is None, launch())
+    values = (first, weight, bias, leaves, tree_weights, out)
+    native.forest_forward(forest, values, logits, kept is None, out, launch())
     given: Any = inputs[0]
     return out if given is first or autocast is not None else out.to(given.dtype)
 
@@ -56,7 +58,7 @@ def _backward(
     allocate = torch.empty_like if first.shape[0] else torch.zeros_like
     grads = [allocate(value) if need else None for value, need in zip(values, needs)]
     forest = _describe(splits, first, leaves, gate, per_tree)
-    native.forest_backward(forest, (*values, None), (*grads, grad), kept[0] if kept else None, launch())
+    native.forest_backward(forest, (*values, None), (*grads, grad), kept[0] if kept else None, grad, launch())
     return grads
 
 

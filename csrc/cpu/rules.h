@@ -1,0 +1,57 @@
+// Every size and cost by which the CPU forest kernels choose how to work. None changes what they compute.
+#pragma once
+
+#include <cstdint>
+
+namespace nf::rules {
+
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kKiB = 1024;
+constexpr int64_t kMiB = 1024 * kKiB;
+
+// A tile is as many cache lines wide as a register block. It widens where the parameters outgrow the cache, so
+// that they are read less often, and narrows where it would itself grow large.
+constexpr int64_t kTileLines = 4;
+constexpr int64_t kWideTileLines = 16;
+constexpr int64_t kWideProduct = 256;  // features plus outputs
+constexpr int64_t kCachedBytes = 256 * kKiB;
+constexpr int64_t kMaxTileBytes = 4 * kMiB;
+
+// A step takes enough shallow trees to fill the register blocks, or the transposes where logits are given.
+constexpr int64_t kStepLeaves = 64;
+constexpr int64_t kStepGivenLogits = 32;
+constexpr int64_t kMaxStepLines = 512;
+
+// In a product, a chunk of one operand stays in the first-level cache while a chunk of the other passes over it.
+constexpr int64_t kChunkTerms = 128;
+constexpr int64_t kChunkLines = 264;
+
+// Partial sums and tiles stay under these sizes, unless one task alone needs more.
+constexpr int64_t kMaxPartialBytes = 64 * kMiB;
+constexpr int64_t kMaxScratchBytes = 256 * kMiB;
+constexpr int64_t kRowPartialBytes = 2 * kMiB;  // per tree group
+// A running sum over more rows than this would lose digits.
+constexpr int64_t kMaxGroupRows = 16384;
+
+// Recomputing a logit costs a multiply-add per feature, so more features justify keeping more.
+constexpr int64_t kKeptBytesPerFeature = 64 * kKiB;
+constexpr int64_t kMaxKeptBytes = 64 * kMiB;
+
+// Costs, in multiply-adds of a large product.
+constexpr double kGateCost = 16;
+constexpr double kMemoryCost = 16;   // of an element that is read, moved or summed
+constexpr double kThreadCost = 3e5;  // of waking the team
+constexpr double kTurnCost = 200;    // of a level on one path, beside its dot product
+constexpr double kLoneTermCost = 3;  // of a term of that dot product
+constexpr double kBackwardProducts = 3;
+
+// Costs, in vector multiply-adds, of a product whose terms lie across the lanes.
+constexpr int64_t kDotVectorCost = 2;
+constexpr int64_t kLaneSumCost = 8;
+
+// A transpose moves a block one element at a time when it would fill no more vectors than this.
+constexpr int64_t kFewVectors = 3;
+// Adding fewer elements of partial sums than this does not repay waking a thread.
+constexpr int64_t kSumGrain = 32768;
+
+}  // namespace nf::rules
