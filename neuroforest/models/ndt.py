@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from neuroforest import ops
 from neuroforest.models.ndt_nodes import Network, NodeMLPs, NodeModules, reset_all
-from neuroforest.ops.checks import MAX_DEPTH, check_shape, check_tensor
+from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape, check_tensor
 from neuroforest.ops.indices import as_indices
 
 PRESETS = ("default", "paper")
@@ -149,6 +149,8 @@ class NeuralDecisionTree(nn.Module):
             return rows, rows.shape[:1]
         if rows.dim() == 0 or rows.shape[-1] != self.in_features:
             raise ValueError(f"the tree's input must have shape [..., {self.in_features}], got {list(rows.shape)}")
+        if autocast := check_floats(("the tree's input",), (rows,)):
+            rows = rows.to(autocast)  # once, not at every level
         return rows.reshape(-1, self.in_features), rows.shape[:-1]
 
     def _descend(self, rows: Tensor, detour: bool) -> _Descent:

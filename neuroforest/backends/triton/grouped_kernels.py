@@ -21,7 +21,7 @@ def _find_piece(offsets: tl.tensor, slot: tl.tensor, span: tl.tensor, rows: tl.t
     return group, begin, tl.minimum(end, begin + span)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count", "groups"])
 def multiply(
     rows: tl.tensor, weight: tl.tensor, bias: tl.tensor | None, offsets: tl.tensor, out: tl.tensor, count: tl.tensor,
     groups: tl.tensor, DEPTH: tl.constexpr, COLUMNS: tl.constexpr, BACKWARD: tl.constexpr, M: tl.constexpr,
@@ -48,7 +48,7 @@ def multiply(
         tl.store(out + row * COLUMNS + column, total, (row < end) & (column < COLUMNS))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count", "groups"])
 def sum_products(
     grad: tl.tensor, rows: tl.tensor, offsets: tl.tensor, weight_grad: tl.tensor | None, bias_grad: tl.tensor | None,
     sums: tl.tensor, owners: tl.tensor, count: tl.tensor, groups: tl.tensor, span: tl.tensor, INPUTS: tl.constexpr,
@@ -94,7 +94,7 @@ def sum_products(
             tl.store(vector + output, tl.sum(terms, 0), is_output)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["pieces"])
 def add_later_sums(
     weight_grad: tl.tensor | None, bias_grad: tl.tensor | None, sums: tl.tensor, owners: tl.tensor, pieces: tl.tensor,
     INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, TILE: tl.constexpr,

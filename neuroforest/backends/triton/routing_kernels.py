@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+SORT_SIZES = ["rows", "count", "shift", "tiles"]  # one compiled kernel serves all their values
+
 
 @triton.jit
 def _read_tile(
@@ -23,7 +25,7 @@ def _one_hot(group: tl.tensor, live: tl.tensor, shift: tl.tensor, DIGITS: tl.con
     return ((digit[:, None] == tl.arange(0, DIGITS)[None, :]) & live[:, None]).to(tl.int32)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=SORT_SIZES)
 def count_digits(
     groups: tl.tensor, before: tl.tensor | None, table: tl.tensor, rows: tl.tensor, count: tl.tensor, shift: tl.tensor,
     tiles: tl.tensor, DIGITS: tl.constexpr, TILE: tl.constexpr,
@@ -37,7 +39,7 @@ def count_digits(
     tl.store(table + tl.program_id(0) * DIGITS + tl.arange(0, DIGITS), counts)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=SORT_SIZES)
 def place_rows(
     groups: tl.tensor, before: tl.tensor | None, table: tl.tensor, rows: tl.tensor, count: tl.tensor, shift: tl.tensor,
     tiles: tl.tensor, order: tl.tensor, position: tl.tensor | None, offsets: tl.tensor | None, DIGITS: tl.constexpr,
@@ -76,7 +78,7 @@ def _own_tile(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr) ->
     return program // across * ROWS + tl.arange(0, ROWS), program % across * COLUMNS + tl.arange(0, COLUMNS)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows", "slots", "links_per_sample"])
 def gather_rows(
     source: tl.tensor, links: tl.tensor, out: tl.tensor, rows: tl.tensor, slots: tl.tensor, links_per_sample: tl.tensor,
     LOWEST_LINK: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
@@ -93,7 +95,7 @@ def gather_rows(
     tl.store(out + row[:, None] * WIDTH + column[None, :], values, live[:, None] & inside)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["groups"])
 def sum_groups(
     rows: tl.tensor, order: tl.tensor, offsets: tl.tensor, out: tl.tensor, groups: tl.tensor, WIDTH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr,
