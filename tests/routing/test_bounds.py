@@ -96,7 +96,7 @@ def test_a_link_to_a_row_past_2_to_the_31(name):
 def test_a_weight_past_2_to_the_31(backend):
     weight, rows = untouched(65536, 100, 330), torch.randn(3, 330)
     weight[-1].normal_()
-    with emulated_cuda(HOPPER._replace(last_blocks=1)), use_backend(backend):
+    with emulated_cuda(HOPPER._replace(edge_blocks=1)), use_backend(backend):
         out = ops.grouped_linear(rows, weight, None, with_offsets(*[0] * 65536, 3))
     assert_close(out, rows @ weight[-1].T, rtol=1e-4, atol=1e-4)
 
@@ -104,6 +104,6 @@ def test_a_weight_past_2_to_the_31(backend):
 def test_rows_past_2_to_the_31():
     rows, weight = untouched(2**22 + 5, 513), torch.randn(1, 1, 513)
     rows[-5:].normal_()
-    with emulated_cuda(HOPPER._replace(last_blocks=1)), use_backend("cuda"):
+    with emulated_cuda(HOPPER._replace(edge_blocks=1)), use_backend("cuda"):
         out = ops.grouped_linear(rows, weight, None, with_offsets(0, len(rows)))
     assert_close(out[-5:], rows[-5:] @ weight[0].T, rtol=1e-4, atol=1e-4)
