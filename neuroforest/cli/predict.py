@@ -69,7 +69,7 @@ def _predict_arrays(predictor: Predictor, args: argparse.Namespace) -> Iterator[
 
 
 def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
-    """The kept columns and the outputs, batch by batch. The whole file is checked before the first."""
+    """The kept columns and the outputs, batch by batch."""
     encoder = predictor.encoder.inputs
     if isinstance(encoder, TableEncoder):
         names = [column.name for column in encoder.columns]

@@ -46,6 +46,11 @@ def train(
     if test is None:
         dataset, test = (dataset.take(index) for index in split(dataset, test_size, seed))
     encoder = fit_encoder(dataset, options)
+    if test_size and not len(test):
+        raise ValueError(
+            "no row can be held out: there are too few, or each class has only one row or group. "
+            "Check the target, or pass --test-size 0"
+        )
     test, label_metrics, notes = _with_known_labels(test, encoder)
     test_rows = encoder.encode(test) if len(test) else None  # now, so that bad test rows cost no training
     if verbose and processes.leads:

@@ -46,6 +46,11 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, test: s
         other = read_arrays(test)
         dataset = replace(dataset, test=other.test or other)
     regression = _are_quantities(dataset.targets) if options.regression is None else options.regression
+    for part in filter(None, (dataset, dataset.test)):
+        if regression and part.targets.dtype.kind not in "biuf":
+            raise ValueError(f"regression needs numbers, and the targets of {source} are text")
+        if part.targets.dtype.kind == "f" and not np.isfinite(part.targets).all():
+            raise ValueError(f"the targets of {source} hold NaN or infinity")
     return replace(dataset, regression=regression, signal=options.signal)
 
 
@@ -172,10 +177,11 @@ def _read_targets(table: Table, index: int, regression: bool | None) -> tuple[np
         if np.isinf(numbers).any():
             raise ValueError(f"{table.path}: the target {table.names[index]!r} holds infinity")
         return numbers, True
-    worded = pd.Series(labels[np.isnan(numbers)]).dropna().str.lower()
-    if len(worded) < len(labels) / 2 and worded.isin(EMPTY_NUMBER).all():  # numbered classes: 1.0 is 1
-        spellings = pd.Series(labels).groupby(numbers).transform("first")
-        return spellings.to_numpy(dtype=object), False
+    text = pd.Series(labels, dtype=object)
+    words = text[np.isnan(numbers)].dropna().str.lower()
+    if len(words) < len(text) / 2 and words.isin(EMPTY_NUMBER).all():  # numbered classes: 1.0 is 1, NA a gap
+        same_class = text.str.replace(r"\.0+$", "", regex=True).where(~np.isnan(numbers))
+        return text.groupby(same_class).transform("first").to_numpy(dtype=object), False
     return labels, False
 
 

@@ -149,6 +149,8 @@ def test_a_killed_run_resumes(run, folder, tmp_path):
         ("train flats.csv --numeric city", "'city' holds"),
         ("train flats.csv --test digits", "must be a table"),
         ("train flats.csv --test-size 300", "cannot hold out"),
+        ("train flats.csv --target id --task classification", "no row can be held out"),
+        ("train flats.csv --trees 99999999999999999999", "too large"),
         ("train flats.csv --test-size -1", "share below 1"),
         ("train flats.csv --depth 17", "from 1 to 16"),
         ("train flats.csv --learning-rate nan", "learning_rate must be"),

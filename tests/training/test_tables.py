@@ -176,3 +176,15 @@ def test_a_leading_code_is_an_identifier_only_without_a_header(read):
 )
 def test_the_test_file_is_matched_to_the_training_file(read, test):
     assert_is_the_table(read(CLEAN, test=test).test)
+
+
+def test_long_numbered_labels_stay_apart(read):
+    labels = [str(10**19 + row % 2) for row in range(10)]
+    assert read(lines("x,y", *(f"0.5,{label}" for label in labels))).targets.tolist() == labels
+
+
+@pytest.mark.parametrize(("targets", "message"), [(["a", "b"], "are text"), ([1.0, np.nan], "hold NaN")])
+def test_an_npz_needs_finite_numbers_to_regress_on(tmp_path, targets, message):
+    np.savez(tmp_path / "data.npz", x=np.eye(2), y=targets)
+    with pytest.raises(ValueError, match=message):
+        read_dataset(tmp_path / "data.npz", ReadOptions(regression=True))

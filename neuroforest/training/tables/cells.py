@@ -37,15 +37,16 @@ def define_cell_macros(database: duckdb.DuckDBPyConnection, missing: Sequence[st
 
 def trimmed(cell: str) -> str:
     """SQL for a cell without the space around it, or NULL if it is empty."""
-    trim = f"trim({cell}, ' ' || chr(9) || chr(160))"
+    trim = f"trim({cell}, ' \t\xa0')"
     return f"CASE WHEN list_contains(getvariable('empty_text'), {trim}) THEN NULL ELSE {trim} END"
 
 
 def as_number(cell: str, decimal: str, date_format: str | None) -> str:
     """SQL for a cell's number, or its date in days from 1970, or NULL."""
-    readings = [f"try_cast({cell} AS DOUBLE)", f"with_point(bare({cell}))"]
-    if decimal == ",":
-        readings = [f"with_comma(bare({cell}))"]
+    reading = f"with_{'comma' if decimal == ',' else 'point'}(bare({cell}))"
+    readings = [f"CASE WHEN NOT regexp_matches({cell}, '^[A-Za-z]') THEN coalesce({reading}, as_days({cell})) END"]
+    if decimal == ".":  # the common case, and the quickest
+        readings.insert(0, f"try_cast({cell} AS DOUBLE)")
     if date_format:
         readings.append(f"epoch(try_strptime({cell}, {duckdb.ConstantExpression(date_format)})) / 86400")
-    return f"coalesce({', '.join(readings)}, as_days({cell}))"
+    return f"coalesce({', '.join(readings)})"

@@ -15,6 +15,7 @@ import pandas as pd
 from neuroforest.training.tables.cells import as_number, define_cell_macros, trimmed
 from neuroforest.training.tables.delimited import load_delimited
 
+COLUMNS_IN_A_QUERY = 64  # DuckDB plans wider ones slowly
 VECTORS_IN_A_FRAME = 32  # of 2,048 rows each
 
 
@@ -43,6 +44,7 @@ def open_table(path: Path, format: FileFormat) -> Iterator[Table]:
         with duckdb.connect(config={**settings}) as database:
             try:
                 database.execute("SET enable_progress_bar = false")
+                database.execute("PRAGMA disable_optimizer")  # its time is quadratic in the columns
                 yield Table(database, path, format, Path(scratch))
             except duckdb.Error as error:
                 raise ValueError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
@@ -69,11 +71,13 @@ class Table:
 
     def find_numeric(self, columns: Collection[int], *, required: Collection[int] = ()) -> set[int]:
         """Those of `columns` that hold numbers or dates. Stray text among numbers is an error."""
-        counts = [f"[count({self._number(c)}), count(*) FILTER (NOT is_gap(c{c}))]" for c in columns]
-        numeric = set()
-        for column, (numbers, filled) in zip(columns, self._one(f"SELECT {', '.join([*counts, '0'])} FROM cells")):
-            if numbers >= filled or self._has_numbers_only(column, required=column in required):
-                numeric.add(column)
+        columns, numeric = list(columns), set()
+        for start in range(0, len(columns), COLUMNS_IN_A_QUERY):
+            block = columns[start : start + COLUMNS_IN_A_QUERY]
+            tests = [f"bool_and({self._number(c)} NOT NULL OR is_gap(c{c}))" for c in block]
+            for column, all_parse in zip(block, self._one(f"SELECT {', '.join(tests)} FROM cells")):
+                if all_parse or self._has_numbers_only(column, required=column in required):
+                    numeric.add(column)
         return numeric
 
     def require_numbers(self, columns: Collection[int]) -> None:
@@ -125,12 +129,13 @@ class Table:
             numbered = [cell for cell in first if cell and cell.isdigit()]
             return len(numbered) > 3 and numbered == [str(index) for index in range(len(numbered))]
         # It sees a header if no column parses (categories alone, decimal commas), or in one mistyped cell.
+        first = first[:COLUMNS_IN_A_QUERY]
         like_data = [
-            f"count(*) FILTER (c{c} = {cell}) > 1 OR coalesce(with_point({cell}), with_comma({cell})) NOT NULL"
+            f"count_if(c{c} = {cell}) > 1 OR coalesce(with_point({cell}), with_comma({cell})) NOT NULL"
             for c, cell in enumerate(f"${number + 1}::VARCHAR" for number in range(len(first)))
         ]
         votes = self._one(f"SELECT {', '.join(like_data)} FROM (FROM cells LIMIT 2048)", first)
-        return sum(votes) <= len(first) / 2
+        return sum(map(bool, votes)) <= len(first) / 2
 
     def _drop_totals(self) -> None:
         is_total = "lower(c0) IN ('total', 'totals', 'grand total', 'sum')"

@@ -1,0 +1,71 @@
+"""The models in saved/ were written by earlier releases. Add to them; never write them again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from neuroforest.training.fit import fit
+from neuroforest.training.predictor import Predictor
+from neuroforest.training.recipes import RECIPES
+from tests.training.samples import QUICK, flats_dataset, quick
+
+SAVED = sorted((Path(__file__).parent / "saved").iterdir())
+
+
+@pytest.mark.parametrize("folder", SAVED, ids=lambda folder: folder.name)
+def test_a_released_model_gives_the_predictions_it_gave(folder):
+    example = json.loads((folder / "example.json").read_bytes())
+    inputs = pd.DataFrame(example["table"]) if "table" in example else np.array(example["array"])
+    np.testing.assert_allclose(Predictor.load(folder, "cpu").predict(inputs), example["outputs"], rtol=1e-4, atol=1e-6)
+
+
+def test_every_kind_of_model_is_kept():
+    assert {json.loads((folder / "model.json").read_bytes())["model"] for folder in SAVED} == set(RECIPES)
+
+
+@pytest.mark.parametrize("model", QUICK)
+def test_saving_loses_nothing(model, tmp_path):
+    dataset = flats_dataset()
+    predictor = fit(dataset, quick(model, epochs=1))
+    predictor.save(tmp_path)
+    loaded = Predictor.load(tmp_path)
+    np.testing.assert_array_equal(loaded.predict(dataset.inputs), predictor.predict(dataset.inputs))
+    assert (loaded.recipe.options, loaded.encoder) == (predictor.recipe.options, predictor.encoder)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("model.safetensors", lambda content: content[:-8], "cut short"),
+        ("model.safetensors", lambda _: (SAVED[1] / "model.safetensors").read_bytes(), "another model"),
+        ("model.json", lambda content: content[:200], "cut short"),
+        ("model.json", lambda _: b'{"architectures": ["Bert"]}', "not written by neuroforest"),
+        ("model.json", lambda content: content.replace(b'"version": 1', b'"version": 99'), "upgrade"),
+        ("model.json", lambda content: content.replace(b'"shape"', b'"form"'), "does not describe"),
+    ],
+)
+def test_a_cut_or_foreign_file_is_named(name, damage, message, tmp_path):
+    folder = shutil.copytree(SAVED[0], tmp_path / "model")
+    (folder / name).write_bytes(damage((folder / name).read_bytes()))
+    with pytest.raises(ValueError, match=f"{name}.*{message}"):
+        Predictor.load(folder)
+
+
+def test_a_failed_write_leaves_the_earlier_model(tmp_path, monkeypatch):
+    Predictor.load(SAVED[0]).save(tmp_path)
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    synced = []
+
+    def fill_the_disk_on_the_second_file(handle):
+        synced.append(handle)
+        if len(synced) == 2:
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr("os.fsync", fill_the_disk_on_the_second_file)
+    with pytest.raises(OSError, match="No space"):
+        Predictor.load(SAVED[1]).save(tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
