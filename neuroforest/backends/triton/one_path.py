@@ -1,0 +1,98 @@
+"""Hard trees with no gradient: a row follows one path in each tree, and these kernels say where it ends.
+
+Nodes are counted from 1 here, so that the children of n are 2n and 2n + 1.
+"""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from neuroforest.backends.tiers.protocol import Call
+from neuroforest.backends.triton.gates import widen
+from neuroforest.backends.triton.launch import divide_up, kernel, launch
+
+PROGRAM_PATHS = 256  # when logits are given
+PROGRAM_PRODUCTS = 2048  # rows times features, when they are not
+WIDEST_STEP = 128  # features
+
+
+@triton.jit
+def _turn(node: tl.tensor, share: tl.tensor, z: tl.tensor) -> tuple:
+    return 2 * node + tl.where(z > 0, 0, 1), tl.where(z == z, share, z)
+
+
+@kernel
+def paths_from_splits(
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor | None,
+    ends: tl.tensor,
+    shares: tl.tensor,
+    rows: tl.tensor,
+    heads: tl.tensor,
+    trees: tl.tensor,
+    F: tl.constexpr,
+    DEPTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    STEP: tl.constexpr,
+) -> None:
+    """A program takes a block of rows down one tree. Its neighbours take the same tree, whose top stays in cache."""
+    WIDE: tl.constexpr = shares.dtype.element_ty
+    blocks = (rows - 1) // BLOCK + 1
+    tree = (tl.program_id(0) // blocks).to(tl.int64)
+    row = (tl.program_id(0) % blocks).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    node, share = tl.full([BLOCK], 1, tl.int32), tl.full([BLOCK], 1, WIDE)
+    for _ in range(DEPTH):
+        split = tree * (2**DEPTH - 1) + node - 1
+        terms = tl.zeros([BLOCK, STEP], WIDE)
+        for start in range(0, F, STEP):
+            feature = start + tl.arange(0, STEP)[None, :]
+            mask = (row < rows)[:, None] & (feature < F)
+            w = widen(tl.load(weight + split[:, None] * F + feature, mask, 0))
+            terms += widen(tl.load(x + row[:, None] * F + feature, mask, 0)) * w
+        z = tl.sum(terms, 1)
+        if bias is not None:
+            z += widen(tl.load(bias + split))
+        node, share = _turn(node, share, z)
+    path = row * heads * trees + tree
+    tl.store(ends + path, (tree - 1) * 2**DEPTH + node, row < rows)
+    tl.store(shares + path, share / trees, row < rows)
+
+
+@kernel
+def paths_from_logits(
+    logits: tl.tensor,
+    ends: tl.tensor,
+    shares: tl.tensor,
+    rows: tl.tensor,
+    heads: tl.tensor,
+    trees: tl.tensor,
+    DEPTH: tl.constexpr,
+    OBLIVIOUS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A program takes a run of (row, tree) pairs."""
+    all_trees = heads.to(tl.int64) * trees
+    path = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    live = path < rows * all_trees
+    node, share = tl.full([BLOCK], 1, tl.int32), tl.full([BLOCK], 1, shares.dtype.element_ty)
+    for level in range(DEPTH):
+        offsets = path * DEPTH + level if OBLIVIOUS else path * (2**DEPTH - 1) + node - 1
+        node, share = _turn(node, share, widen(tl.load(logits + offsets, live, 0)))
+    tl.store(ends + path, (path % all_trees - 1) * 2**DEPTH + node, live)
+    tl.store(shares + path, share / trees, live)
+
+
+def follow_splits(x: Tensor, weight: Tensor, bias: Tensor | None, ends: Tensor, shares: Tensor, call: Call) -> None:
+    features = x.shape[1]
+    step = min(1 << (features - 1).bit_length(), WIDEST_STEP)
+    block = min(PROGRAM_PRODUCTS // step, PROGRAM_PATHS)
+    grid = (divide_up(call.rows, block) * call.heads * call.trees,)
+    sizes = (call.rows, call.heads, call.trees, features, call.depth)
+    launch(paths_from_splits, grid, x, weight, bias, ends, shares, *sizes, block, step)
+
+
+def follow_logits(logits: Tensor, ends: Tensor, shares: Tensor, call: Call, oblivious: bool) -> None:
+    grid = (divide_up(ends.numel(), PROGRAM_PATHS),)
+    sizes = (call.rows, call.heads, call.trees, call.depth)
+    launch(paths_from_logits, grid, logits, ends, shares, *sizes, oblivious, PROGRAM_PATHS)
