@@ -32,7 +32,9 @@ def time_tree(bench: Bench, baseline: type[torch.nn.Module], rows: int, depth: i
 
 @contenders("eager")
 @pytest.mark.parametrize(("rows", "depth"), TREES)
-def test_tree_against_recursion(bench: Bench, rows: int, depth: int, mode: str, dtype: torch.dtype) -> None:
+def test_tree_against_recursion(
+    bench: Bench, contender: str, rows: int, depth: int, mode: str, dtype: torch.dtype
+) -> None:
     skip_if_graph(bench)
     time_tree(bench, plain_ndt.Recursive, rows, depth, dtype)
 
@@ -40,7 +42,9 @@ def test_tree_against_recursion(bench: Bench, rows: int, depth: int, mode: str, 
 @pytest.mark.wide
 @contenders("eager", "compiled")
 @pytest.mark.parametrize(("rows", "depth"), [(1024, 2), (8192, 4), (8192, 6)])
-def test_tree_against_every_node(bench: Bench, rows: int, depth: int, mode: str, dtype: torch.dtype) -> None:
+def test_tree_against_every_node(
+    bench: Bench, contender: str, rows: int, depth: int, mode: str, dtype: torch.dtype
+) -> None:
     time_tree(bench, plain_ndt.EveryNode, rows, depth, dtype)
 
 

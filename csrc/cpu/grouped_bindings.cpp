@@ -27,6 +27,12 @@ constexpr int64_t kWhole = INT64_MAX / 2;
 constexpr Sizes kLargestTask[] = {{kGroupedRows, kWhole, 512}, {264, 256, kWhole}, {kWhole, 256, 528}};  // by pass
 constexpr int64_t kFewestProductsForThreads = 1 << 17;
 
+void check_offsets(const int64_t* offsets, int64_t groups, int64_t rows) {
+  if (offsets[0] != 0 || offsets[groups] != rows || !std::is_sorted(offsets, offsets + groups + 1)) {
+    throw std::out_of_range("part.offsets must rise from 0 to the number of rows");
+  }
+}
+
 template <class T>
 T* advanced(T* pointer, int64_t elements) {
   return pointer ? pointer + elements : nullptr;
@@ -35,9 +41,7 @@ T* advanced(T* pointer, int64_t elements) {
 // `all` describes the whole call. An empty group still has parameter gradients to zero.
 template <class T>
 std::vector<GroupedTask<T>> cut(GroupedPass pass, const GroupedTask<T>& all, const int64_t* offsets, int64_t groups) {
-  if (offsets[0] != 0 || offsets[groups] != all.count || !std::is_sorted(offsets, offsets + groups + 1)) {
-    throw std::out_of_range("part.offsets must rise from 0 to the number of rows");
-  }
+  check_offsets(offsets, groups, all.count);
   const Sizes most = kLargestTask[int(pass)];
   std::vector<GroupedTask<T>> tasks;
   for (int64_t group = 0; group < groups; group++) {
@@ -108,6 +112,11 @@ void grouped_product(int pass, const std::array<Buffer, 4>& tensors, Buffer offs
 
 }  // namespace
 
-void bind_grouped(pybind11::module_& module) { module.def("grouped_product", &grouped_product); }
+void bind_grouped(pybind11::module_& module) {
+  module.def("grouped_product", &grouped_product);
+  module.def("check_offsets",
+             [](Buffer offsets, int64_t groups, int64_t rows) { check_offsets(offsets.as<int64_t>(), groups, rows); });
+  module.def("prefer_huge_pages", [](Buffer tensor, int64_t bytes) { prefer_huge_pages(tensor.data, bytes); });
+}
 
 }  // namespace nf

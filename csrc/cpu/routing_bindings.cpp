@@ -14,11 +14,19 @@ namespace nf {
 namespace {
 
 constexpr int64_t kBytesPerTask = 64 << 10;
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kBytesAhead = 4 << 10;  // the hardware cannot guess which row is next
+
+void prefetch(const char* from, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(from + at);
+}
 
 // Becomes an IndexError.
 void check_range(const int64_t* values, int64_t count, int64_t lowest, int64_t limit, const char* name) {
+  uint64_t margins = 0;  // a value out of range makes one negative, in a loop that vectorises
+  for (int64_t i = 0; i < count; i++) margins |= (uint64_t(values[i]) - lowest) | (limit - 1 - uint64_t(values[i]));
+  if (int64_t(margins) >= 0) return;
   const int64_t* bad = std::find_if(values, values + count, [=](int64_t v) { return v < lowest || v >= limit; });
-  if (bad == values + count) return;
   throw std::out_of_range(std::string(name) + " " + std::to_string(*bad) + " is out of range: it must be from " +
                           std::to_string(lowest) + " to " + std::to_string(limit - 1));
 }
@@ -52,11 +60,15 @@ void gather_rows(Buffer source, Buffer link_buffer, Buffer out, int64_t rows, in
   check_range(links, rows, lowest_link, slots, lowest_link < 0 ? "link" : "row index");
   if (row_bytes == 0) return;
   prefer_huge_pages(out.data, rows * row_bytes);
+  const int64_t ahead = kBytesAhead / std::max(row_bytes, kCacheLine) + 1;
   for_row_ranges(rows, row_bytes, threads, [&](int64_t first, int64_t last) {
     for (int64_t sample = first / links_per_sample, row = first; row < last; sample++) {
       const char* sample_rows = source.as<char>() + sample * slots * row_bytes;
       for (int64_t end = std::min(last, (sample + 1) * links_per_sample); row < end; row++) {
         char* target = out.as<char>() + row * row_bytes;
+        if (row + ahead < end && links[row + ahead] >= 0) {
+          prefetch(sample_rows + links[row + ahead] * row_bytes, std::min(row_bytes, kBytesAhead));
+        }
         if (links[row] < 0) {
           memset(target, 0, row_bytes);
         } else {

@@ -62,6 +62,7 @@ class GroupedProducts:
 
     multiply: Callable[[Tensor, Tensor, Tensor | None, Tensor, Tensor, bool], None]
     sum_products: Callable[[Tensor, Tensor, Tensor, Tensor | None, Tensor | None], None]
+    wide_gradients: bool = True  # whether sum_products writes 16-bit parameters' gradients as fp32
 
     def forward(
         self,
@@ -93,10 +94,10 @@ class GroupedProducts:
         kept: Sequence[Tensor],
     ) -> list[Tensor | None]:
         rows, weight = kept or (rows, weight)
-        wide = sum_dtype(grad.dtype)
+        dtype = sum_dtype(grad.dtype) if self.wide_gradients else grad.dtype
         rows_grad = grad.new_empty(rows.shape) if needs[0] else None
-        weight_grad = grad.new_empty(weight.shape, dtype=wide) if needs[1] else None
-        bias_grad = grad.new_empty(weight.shape[:2], dtype=wide) if needs[2] else None
+        weight_grad = grad.new_empty(weight.shape, dtype=dtype) if needs[1] else None
+        bias_grad = grad.new_empty(weight.shape[:2], dtype=dtype) if needs[2] else None
         if rows_grad is not None and rows_grad.numel():
             self.multiply(grad, weight.to(grad.dtype), None, offsets, rows_grad, True)
         to_fill = [found if found is not None and found.numel() else None for found in (weight_grad, bias_grad)]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -73,6 +74,12 @@ def test_one_parameter_gradient_of_a_long_group(target, wanted):
 def test_every_instruction_set_past_one_task(name, dtype):
     with runtime.use_instruction_set(name), use_backend("cpu"):
         check_grouped_linear("cpu", [2, 0, 270, 17], 261, 530, dtype)
+
+
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_torchs_bf16_products(has_bias):
+    with patch("torch.cpu._is_avx512_bf16_supported", return_value=True), use_backend("cpu"):
+        check_grouped_linear("cpu", [3, 0, 40, 0], 130, 127, torch.bfloat16, has_bias)
 
 
 def test_cpu_results_do_not_depend_on_the_threads():

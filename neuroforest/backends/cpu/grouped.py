@@ -1,8 +1,11 @@
 """grouped_linear in C++, where 16-bit numbers are multiplied as fp32. See neuroforest.backends.grouped."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from neuroforest.backends.cpu import grouped_bfloat16
 from neuroforest.backends.cpu.runtime import launch, native
 from neuroforest.backends.grouped import GroupedProducts
 
@@ -31,4 +34,17 @@ def _sum_products(
 
 
 _products = GroupedProducts(_multiply, _sum_products)
-grouped_linear_forward, grouped_linear_backward = _products.forward, _products.backward
+
+
+def _products_for(weight: Tensor, dtype: torch.dtype) -> GroupedProducts:
+    return grouped_bfloat16.products if grouped_bfloat16.suits(weight, dtype) else _products
+
+
+def grouped_linear_forward(
+    rows: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor, autocast: torch.dtype | None, kept: Any
+) -> Tensor:
+    return _products_for(weight, autocast or rows.dtype).forward(rows, weight, bias, offsets, autocast, kept)
+
+
+def grouped_linear_backward(grad: Tensor, rows: Tensor, weight: Tensor, *rest: Any) -> list[Tensor | None]:
+    return _products_for(weight, grad.dtype).backward(grad, rows, weight, *rest)
