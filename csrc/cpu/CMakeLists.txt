@@ -1,8 +1,18 @@
-set(HOST_SOURCES bindings.cpp forest_bindings.cpp grouped_bindings.cpp isa.cpp plan.cpp routing_bindings.cpp run.cpp)
+set(HOST_SOURCES
+    bindings.cpp
+    forest_bindings.cpp
+    grouped_bindings.cpp
+    isa.cpp
+    plan.cpp
+    route.cpp
+    routing_bindings.cpp
+    run.cpp)
 set(KERNEL_SOURCES
+    kernels/across_trees.cpp
     kernels/backward.cpp
     kernels/forward.cpp
     kernels/grouped.cpp
+    kernels/lanewise.cpp
     kernels/oblivious.cpp
     kernels/one_path.cpp
     kernels/panels.cpp

@@ -34,6 +34,7 @@ struct Forest {
   int64_t input_width() const { return affine() ? features : trees() * logits(); }
   int64_t output_width() const { return (per_tree ? trees() : heads) * outputs; }
   int64_t output_column(int64_t tree) const { return (per_tree ? tree : tree / trees_per_head) * outputs; }
+  int64_t left_in_head(int64_t tree) const { return trees_per_head - tree % trees_per_head; }
   double scale() const { return per_tree ? 1.0 : 1.0 / trees_per_head; }
 };
 
@@ -46,7 +47,13 @@ struct Tensors {
   T* leaves = nullptr;
   T* tree_weights = nullptr;
   T* output = nullptr;
+
+  // Of gradients: whether any of those wanted depends on the gradient of the reach.
+  bool reach_matters() const { return input || weight || bias || tree_weights; }
 };
+
+constexpr int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
+constexpr int64_t round_up(int64_t count, int64_t size) { return ceil_div(count, size) * size; }
 
 struct Range {
   int64_t begin;
@@ -57,11 +64,11 @@ struct Range {
   Range take(int64_t first, int64_t count) const { return {first, end - first < count ? end : first + count}; }
 };
 
-// A tile holds `rows` rows side by side, in lines `stride` elements apart. One step works on `trees` trees.
 struct Tiling {
-  int64_t rows;
-  int64_t stride;
-  int64_t trees;
+  int64_t rows;        // side by side in a tile
+  int64_t stride;      // between a tile's lines
+  int64_t step_trees;  // that are walked at a time
+  int64_t span_trees;  // whose outputs share a tile, where each tree has outputs of its own
 };
 
 // One thread's tiles. Each has a line per item named here.
@@ -72,7 +79,7 @@ struct TaskMemory {
   T* logits;        // logit of a step
   T* leaves;        // leaf of a step
   T* tree_weights;  // tree of a step
-  T* output;        // output column of a step
+  T* output;        // output column of a span
 };
 
 // Some rows through some trees. Pointers to tensors with rows start at the task's first row.

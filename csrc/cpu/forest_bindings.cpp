@@ -35,12 +35,10 @@ void run(const Forest& forest, Pass pass, const Buffers& values, const Buffers& 
          Launch launch) {
   if (forest.rows == 0) return;
   const Kernels<T>& kernels = kernels_for<T>(Isa(launch.first));
-  auto kernel = pass == Pass::kBackward ? kernels.backward : kernels.forward;
-  if (pass == Pass::kOnePath) kernel = kernels.one_path;
-  ForestRun<T> run(forest, pass, to_tensors<T>(values), to_tensors<T>(grads), kept.as<T>(), launch.second);
+  ForestRun<T> run(reshaped(forest), pass, to_tensors<T>(values), to_tensors<T>(grads), kept.as<T>(), launch.second);
   void* workspace = scratch.take<char>(run.workspace_bytes());
   pybind11::gil_scoped_release release;
-  run.run(kernel, workspace);
+  run.run(kernels, workspace);
 }
 
 bool is_double(const Buffers& values) { return values.front().dtype == DType::kFloat64; }
@@ -50,8 +48,7 @@ int64_t kept_size(const Forest& forest, int64_t element_size) {
 }
 
 void forward(const Forest& forest, const Buffers& values, Buffer kept, bool inference, Scratch scratch, Launch launch) {
-  bool one_path = inference && prefers_one_path(forest, is_double(values) ? sizeof(double) : sizeof(float));
-  Pass pass = one_path ? Pass::kOnePath : Pass::kForward;
+  Pass pass = inference ? Pass::kInference : Pass::kForward;
   (is_double(values) ? run<double> : run<float>)(forest, pass, values, {}, kept, scratch, launch);
 }
 

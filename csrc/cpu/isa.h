@@ -13,6 +13,8 @@ template <class T>
 struct Kernels {
   void (*forward)(const Task<T>&);
   void (*backward)(const Task<T>&);
+  void (*across_trees_forward)(const Task<T>&);
+  void (*across_trees_backward)(const Task<T>&);
   void (*one_path)(const Task<T>&);
   void (*grouped_output)(const GroupedTask<T>&);
   void (*grouped_rows_grad)(const GroupedTask<T>&);

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "forest.h"
+#include "route.h"
 
 namespace nf {
-
-enum class Pass { kForward, kOnePath, kBackward };
 
 // What several tasks would add into, were they to share rows or trees. Both count elements.
 struct SharedSums {
@@ -15,6 +14,7 @@ struct SharedSums {
 
 // The rows run in waves. A wave is a grid of tasks, row groups by tree groups, with a thread each.
 struct Plan {
+  Route route;
   Tiling tiling;
   int64_t group_rows;
   int64_t row_groups;
@@ -26,13 +26,10 @@ struct Plan {
   int64_t wave_rows() const { return row_groups * group_rows; }
 };
 
-constexpr int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
-constexpr int64_t round_up(int64_t count, int64_t size) { return ceil_div(count, size) * size; }
+// The same call in the shape that runs fastest.
+Forest reshaped(Forest forest);
 
 Plan make_plan(const Forest& forest, Pass pass, SharedSums sums, int64_t element_size, int threads);
-
-// Whether following one path per tree gives the same output as visiting every node, and sooner.
-bool prefers_one_path(const Forest& forest, int64_t element_size);
 
 // The line length with which forward should keep every logit for backward, or 0 if backward should recompute.
 int64_t kept_stride(const Forest& forest, int64_t element_size);

@@ -21,10 +21,16 @@ constexpr int64_t kMaxTileBytes = 4 * kMiB;
 constexpr int64_t kStepLeaves = 64;
 constexpr int64_t kStepGivenLogits = 32;
 constexpr int64_t kMaxStepLines = 512;
+// Per-tree outputs are transposed at least this many columns at a time.
+constexpr int64_t kSpanColumns = 32;
+// From this depth on, leaf_reach takes each tree of each row as a row, and so reads and writes in order.
+constexpr int kOwnRowDepth = 4;
 
 // In a product, a chunk of one operand stays in the first-level cache while a chunk of the other passes over it.
 constexpr int64_t kChunkTerms = 128;
 constexpr int64_t kChunkLines = 264;
+// With a tree in each lane, parameters are transposed this many vectors at a time.
+constexpr int64_t kChunkVectors = 256;
 
 // Partial sums and tiles stay under these sizes, unless one task alone needs more.
 constexpr int64_t kMaxPartialBytes = 64 * kMiB;
@@ -39,11 +45,13 @@ constexpr int64_t kMaxKeptBytes = 64 * kMiB;
 
 // Costs, in multiply-adds of a large product.
 constexpr double kGateCost = 16;
-constexpr double kMemoryCost = 16;   // of an element that is read, moved or summed
-constexpr double kThreadCost = 3e5;  // of waking the team
-constexpr double kTurnCost = 200;    // of a level on one path, beside its dot product
-constexpr double kLoneTermCost = 3;  // of a term of that dot product
-constexpr double kBackwardProducts = 3;
+constexpr double kLineCost = 4;        // per lane, of a product's loads and stores for one line of a tile
+constexpr double kMemoryCost = 16;     // of an element that is read from memory or summed
+constexpr double kTransposeCost = 8;   // of an element
+constexpr double kLoneTermCost = 3;    // of a multiply-add that loads both of its factors
+constexpr double kTurnCost = 200;      // of a level on one path, beside its dot product
+constexpr double kThreadCost = 3e5;    // of waking the team
+constexpr double kBackwardPasses = 3;  // of a backward pass, in forward passes
 
 // Costs, in vector multiply-adds, of a product whose terms lie across the lanes.
 constexpr int64_t kDotVectorCost = 2;

@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "huge_pages.h"
 #include "parallel.h"
 #include "rules.h"
 
@@ -41,6 +42,14 @@ Tensors<T> from_row(const Forest& forest, Tensors<T> tensors, int64_t row) {
   if (tensors.tree_weights) tensors.tree_weights += row * forest.trees();
   if (tensors.output) tensors.output += row * forest.output_width();
   return tensors;
+}
+
+template <class T>
+auto kernel_for(const Kernels<T>& kernels, Route route, Pass pass) {
+  bool backward = pass == Pass::kBackward;
+  if (route == Route::kOnePath) return kernels.one_path;
+  if (route == Route::kAcrossTrees) return backward ? kernels.across_trees_backward : kernels.across_trees_forward;
+  return backward ? kernels.backward : kernels.forward;
 }
 
 template <class T>
@@ -96,8 +105,8 @@ ForestRun<T>::ForestRun(const Forest& forest, Pass pass, const Tensors<T>& value
 
 template <class T>
 typename ForestRun<T>::Workspace ForestRun<T>::carve(Arena& arena) const {
-  auto tile = [&](int64_t lines) { return arena.take(pass_ == Pass::kOnePath ? 0 : lines * plan_.tiling.stride); };
-  int64_t trees = plan_.tiling.trees;
+  auto tile = [&](int64_t lines) { return arena.take(lines * plan_.tiling.stride); };
+  int64_t trees = plan_.tiling.step_trees;
   Workspace workspace;
   for (int64_t task = 0; task < plan_.tasks(); task++) {
     TaskMemory<T>& scratch = workspace.scratch.emplace_back();
@@ -106,7 +115,7 @@ typename ForestRun<T>::Workspace ForestRun<T>::carve(Arena& arena) const {
     scratch.logits = tile(trees * forest_.logits());
     scratch.leaves = tile(trees * forest_.leaves());
     scratch.tree_weights = tile(trees);
-    scratch.output = tile(forest_.mixes ? (forest_.per_tree ? trees : 1) * forest_.outputs : 0);
+    scratch.output = tile(forest_.mixes ? plan_.tiling.span_trees * forest_.outputs : 0);
   }
   for (int64_t group = 1; group < plan_.tree_groups && sums_.per_row > 0; group++) {
     workspace.row_partials.push_back(arena.take(plan_.wave_rows() * sums_.per_row));
@@ -176,7 +185,17 @@ void ForestRun<T>::add_partials(const Workspace& workspace, Range wave) const {
 }
 
 template <class T>
-void ForestRun<T>::run(void (*kernel)(const Task<T>&), void* memory) const {
+void ForestRun<T>::prefer_huge_results() const {
+  auto prefer = [](T* result, int64_t size) { prefer_huge_pages(result, result ? size * sizeof(T) : 0); };
+  prefer(values_.output, forest_.rows * forest_.output_width());
+  prefer(grads_.input, forest_.rows * forest_.input_width());
+  for (auto [member, size] : parameters<T>(forest_)) prefer(grads_.*member, size);
+}
+
+template <class T>
+void ForestRun<T>::run(const Kernels<T>& kernels, void* memory) const {
+  auto kernel = kernel_for(kernels, plan_.route, pass_);
+  prefer_huge_results();
   Arena arena(memory);
   Workspace workspace = carve(arena);
   for (int64_t first = 0; first < forest_.rows; first += plan_.wave_rows()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "forest.h"
+#include "isa.h"
 #include "plan.h"
 
 namespace nf {
@@ -13,7 +14,7 @@ class ForestRun {
   ForestRun(const Forest& forest, Pass pass, const Tensors<T>& values, const Tensors<T>& grads, T* kept, int threads);
 
   int64_t workspace_bytes() const;
-  void run(void (*kernel)(const Task<T>&), void* workspace) const;
+  void run(const Kernels<T>& kernels, void* workspace) const;
 
  private:
   // Hands out the pieces of one allocation, each on a cache line. Without memory it only counts.
@@ -23,6 +24,7 @@ class ForestRun {
   Workspace carve(Arena& arena) const;
   Task<T> make_task(const Workspace& workspace, Range wave, int64_t row_group, int64_t tree_group) const;
   void add_partials(const Workspace& workspace, Range wave) const;
+  void prefer_huge_results() const;
   int64_t first_copied_group(Range wave) const;
 
   Forest forest_;

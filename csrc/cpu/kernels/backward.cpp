@@ -16,24 +16,24 @@ class BackwardTile : Tile {
     for (Range span{0, task_.trees.begin}; span.end < task_.trees.end;) {
       span = span_from(span.end);
       Source output_grad(output_panel(grads_, span));
-      for (int64_t first = span.begin; first < span.end; first += task_.tiling.trees) {
-        run_step(span.take(first, task_.tiling.trees), output_grad);
+      for (int64_t first = span.begin; first < span.end; first += task_.tiling.step_trees) {
+        run_step(span, span.take(first, task_.tiling.step_trees), output_grad);
       }
     }
     x_grad_.finish();
   }
 
  private:
-  void run_step(Range step, Source& output_grad) {
+  void run_step(Range span, Range step, Source& output_grad) {
     Walk walk = prepare(step, true);
-    if (grads_.input || grads_.weight || grads_.bias || grads_.tree_weights) {
-      find_reach_grad(step, output_grad, walk.leaves);
-      forest_.splits == Splits::kOblivious ? oblivious_backward(walk) : walk_backward(walk);
+    if (grads_.reach_matters()) {
+      find_reach_grad(span, step, output_grad, walk.leaves);
+      walk_backward(walk);
     } else {
-      find_reach(walk);
+      walk_forward(walk);
     }
     if (grads_.leaves) {
-      for_leaf_products(step, [&](int64_t tree, Matrix reach, int64_t lines, int64_t column) {
+      for_leaf_products(span, step, [&](int64_t tree, Matrix reach, int64_t lines, int64_t column) {
         output_grad.correlate(reach, lines, column, leaves_of(grads_, tree), write_);
       });
     }
@@ -41,12 +41,12 @@ class BackwardTile : Tile {
     spread_logit_grads(step, walk.logit_grads);
   }
 
-  void find_reach_grad(Range step, Source& output_grad, Matrix reach_grad) const {
+  void find_reach_grad(Range span, Range step, Source& output_grad, Matrix reach_grad) const {
     if (!forest_.mixes) {
       Panel given = output_panel(grads_, step);
       return transpose(given.rows, reach_grad, given.count, given.width);
     }
-    for_leaf_products(step, [&](int64_t tree, Matrix tile, int64_t lines, int64_t column) {
+    for_leaf_products(span, step, [&](int64_t tree, Matrix tile, int64_t lines, int64_t column) {
       output_grad.project(leaves_of(task_.values, tree), nullptr, lines, column, tile);
     });
   }

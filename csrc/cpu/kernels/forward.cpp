@@ -11,8 +11,7 @@ class ForwardTile : Tile {
   void run() {
     // The task's trees may miss some heads, and its share of those is zero.
     if (!forest_.per_tree && forest_.heads > 1) {
-      Real* first = rows_of(task_.values.output, forest_.output_width(), 0).data;
-      std::memset(first, 0, rows_.size() * forest_.output_width() * sizeof(Real));
+      clear(rows_of(task_.values.output, forest_.output_width(), 0).data, rows_.size() * forest_.output_width());
     }
     for (Range span{0, task_.trees.begin}; span.end < task_.trees.end;) {
       span = span_from(span.end);
@@ -23,11 +22,11 @@ class ForwardTile : Tile {
  private:
   void mix_leaves(Range span) {
     Sink output(output_panel(task_.values, span), forest_.outputs);
-    for (int64_t first = span.begin; first < span.end; first += task_.tiling.trees) {
-      Range step = span.take(first, task_.tiling.trees);
-      find_reach(prepare(step, false));
-      Write write = first == span.begin ? Write::kOverwrite : Write::kAdd;
-      for_leaf_products(step, [&](int64_t tree, Matrix reach, int64_t lines, int64_t column) {
+    for (int64_t first = span.begin; first < span.end; first += task_.tiling.step_trees) {
+      Range step = span.take(first, task_.tiling.step_trees);
+      walk_forward(prepare(step, false));
+      Write write = forest_.per_tree || first == span.begin ? Write::kOverwrite : Write::kAdd;
+      for_leaf_products(span, step, [&](int64_t tree, Matrix reach, int64_t lines, int64_t column) {
         output.combine(reach, leaves_of(task_.values, tree), lines, column, write);
       });
     }
@@ -36,7 +35,7 @@ class ForwardTile : Tile {
 
   void write_reach(Range step) {
     Walk walk = prepare(step, false);
-    find_reach(walk);
+    walk_forward(walk);
     Panel output = output_panel(task_.values, step);
     transpose(walk.leaves, output.rows, output.width, output.count);
   }

@@ -15,6 +15,10 @@ struct Matrix {
 
 enum class Write { kOverwrite, kAdd };
 
+NF_INLINE void clear(Real* first, int64_t count) {
+  if (count > 0) std::memset(first, 0, count * sizeof(Real));
+}
+
 // target[j][i] = source[i][j], for a source of `lines` by `columns`.
 void transpose(Matrix source, Matrix target, int64_t lines, int64_t columns);
 

@@ -90,7 +90,7 @@ void clear_output(const Task<Real>& task, Range rows) {
   Range columns{0, forest.output_width()};
   if (forest.per_tree) columns = {forest.output_column(task.trees.begin), forest.output_column(task.trees.end)};
   for (int64_t row = rows.begin; row < rows.end; row++) {
-    std::memset(task.values.output + row * forest.output_width() + columns.begin, 0, columns.size() * sizeof(Real));
+    clear(task.values.output + row * forest.output_width() + columns.begin, columns.size());
   }
 }
 

@@ -9,6 +9,8 @@ namespace nf::NF_VARIANT {
 
 void forward(const Task<Real>& task);
 void backward(const Task<Real>& task);
+void across_trees_forward(const Task<Real>& task);
+void across_trees_backward(const Task<Real>& task);
 void one_path(const Task<Real>& task);
 
 void grouped_output(const GroupedTask<Real>& task);

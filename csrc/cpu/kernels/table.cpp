@@ -3,7 +3,9 @@
 
 namespace nf::NF_VARIANT {
 
-extern const Kernels<Real> kTable = {forward,        backward,          one_path,
-                                     grouped_output, grouped_rows_grad, grouped_parameter_grad};
+extern const Kernels<Real> kTable = {
+    forward,  backward,       across_trees_forward, across_trees_backward,
+    one_path, grouped_output, grouped_rows_grad,    grouped_parameter_grad,
+};
 
 }  // namespace nf::NF_VARIANT

@@ -15,8 +15,7 @@ class Tile {
       : task_(task), forest_(task.forest), rows_(rows), x_(input_panel(task.values, task.scratch.input)) {}
 
   Range span_from(int64_t tree) const {
-    int64_t rest_of_head = forest_.trees_per_head - tree % forest_.trees_per_head;
-    return task_.trees.take(tree, forest_.per_tree ? task_.tiling.trees : rest_of_head);
+    return task_.trees.take(tree, forest_.per_tree ? task_.tiling.span_trees : forest_.left_in_head(tree));
   }
 
   Matrix scratch(Real* lines) const { return {lines, task_.tiling.stride}; }
@@ -51,11 +50,12 @@ class Tile {
   // Calls body(tree, its lines in the leaf tile, how many, its column of the span's output) for each run of
   // trees that one product can serve: the whole step for a mean, and else each tree.
   template <class Body>
-  void for_leaf_products(Range step, Body body) const {
+  void for_leaf_products(Range span, Range step, Body body) const {
     int64_t trees = forest_.per_tree ? 1 : step.size();
     for (int64_t first = 0; first < step.size(); first += trees) {
       Matrix lines = scratch(task_.scratch.leaves).from(first * forest_.leaves());
-      body(step.begin + first, lines, trees * forest_.leaves(), first * forest_.outputs);
+      int64_t tree = step.begin + first;
+      body(tree, lines, trees * forest_.leaves(), forest_.per_tree ? (tree - span.begin) * forest_.outputs : 0);
     }
   }
 
@@ -72,13 +72,10 @@ class Tile {
     }
     Matrix tree_weights = scratch(task_.values.tree_weights ? task_.scratch.tree_weights : nullptr);
     if (tree_weights.data) transpose(tree_weights_of(task_.values, step), tree_weights, rows_.size(), step.size());
-    return {forest_.gate,          forest_.depth, step.size(), rows_.size(),
-            Real(forest_.scale()), logits,        logit_grads, scratch(task_.scratch.leaves),
+    return {forest_.gate, forest_.depth, forest_.splits == Splits::kOblivious,
+            step.size(),  rows_.size(),  Real(forest_.scale()),
+            logits,       logit_grads,   scratch(task_.scratch.leaves),
             tree_weights};
-  }
-
-  void find_reach(const Walk& walk) const {
-    forest_.splits == Splits::kOblivious ? oblivious_forward(walk) : walk_forward(walk);
   }
 
   const Task<Real>& task_;

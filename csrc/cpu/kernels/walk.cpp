@@ -72,7 +72,7 @@ void walk_trees(const Walk& walk) {
 
 }  // namespace
 
-void walk_forward(const Walk& walk) { walk_trees<false>(walk); }
-void walk_backward(const Walk& walk) { walk_trees<true>(walk); }
+void walk_forward(const Walk& walk) { walk.oblivious ? oblivious_forward(walk) : walk_trees<false>(walk); }
+void walk_backward(const Walk& walk) { walk.oblivious ? oblivious_backward(walk) : walk_trees<true>(walk); }
 
 }  // namespace nf::NF_VARIANT

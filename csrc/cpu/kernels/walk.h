@@ -10,6 +10,7 @@ namespace nf::NF_VARIANT {
 struct Walk {
   Gate gate;
   int depth;
+  bool oblivious;
   int64_t trees;
   int64_t rows;
   Real scale;
@@ -29,6 +30,8 @@ struct Walk {
 
 void walk_forward(const Walk& walk);
 void walk_backward(const Walk& walk);
+
+// What those two call for oblivious trees.
 void oblivious_forward(const Walk& walk);
 void oblivious_backward(const Walk& walk);
 
