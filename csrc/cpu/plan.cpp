@@ -104,7 +104,10 @@ class Planner {
 Plan make_plan(const Forest& forest, Pass pass, SharedSums sums, int64_t element_size, int threads) {
   Planner planner(forest, pass, sums, element_size);
   Plan best = planner.grid(1, 1);
+  if (planner.cost(best) <= kThreadCost) return best;
   for (int64_t row_groups = 1; row_groups <= threads; row_groups++) {
+    // Of the grids with equally many tree groups, only the one with the most row groups is worth weighing.
+    row_groups = threads / (threads / row_groups);
     Plan plan = planner.grid(row_groups, std::min(threads / row_groups, forest.trees()));
     while (plan.tree_groups > 1 && !planner.fits(plan)) plan = planner.grid(row_groups, plan.tree_groups / 2);
     if (planner.fits(plan) && planner.cost(plan) < planner.cost(best)) best = plan;

@@ -37,8 +37,7 @@ def cases(**sizes):
 def check_with_inference(case):
     inputs = case.inputs()
     case.check("cpu", inputs)
-    with torch.no_grad():
-        assert relative_error(case(inputs), case.exact(inputs)["out"]) <= TOLERANCE[case.dtype]
+    assert relative_error(case(inputs), case.exact(inputs)["out"]) <= TOLERANCE[case.dtype]
 
 
 @settings(max_examples=60)

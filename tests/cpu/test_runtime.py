@@ -90,6 +90,7 @@ def test_denormals_work_again_after_a_call():
 
 @pytest.mark.parametrize("op", ["forest", "oblivious_forest"])
 def test_a_step_never_holds_the_reach_whole(op):
+    torch.set_num_threads(2)
     case = Case(op, rows=2048, features=8, trees=32, depth=8)
     inputs = case.inputs()
     reach_bytes = 4 * case.rows * case.trees * 2**case.depth
