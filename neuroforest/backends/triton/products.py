@@ -18,7 +18,8 @@ def _to_tf32(t: tl.tensor) -> tl.tensor:
 def product(a: tl.tensor, b: tl.tensor, total: tl.tensor | None, EXACT: tl.constexpr) -> tl.tensor:
     """a @ b, plus `total` if there is one. Two fp32 operands keep their precision only with EXACT."""
     if b.dtype == tl.float64:
-        found = tl.sum(a[:, None, :] * tl.trans(b)[None, :, :], 2)
+        # Summed over the first axis, which stays inside a thread.
+        found = tl.sum(tl.trans(a)[:, :, None] * b[:, None, :], 0)
         return found if total is None else total + found
     elif b.dtype == tl.bfloat16 or a.dtype == tl.float16:
         return tl.dot(a.to(b.dtype), b, total)

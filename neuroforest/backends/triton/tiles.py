@@ -21,7 +21,7 @@ MOST_OUTPUTS = 32
 
 
 class Tiling(NamedTuple):
-    """What a kernel is compiled for. A new number of rows or trees makes no new one."""
+    """What a kernel is compiled for. The batch size is no part of it."""
 
     depth: tl.constexpr
     levels: tl.constexpr  # walked in a tile
