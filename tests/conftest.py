@@ -1,15 +1,18 @@
 """Fixtures that run a test on every back end that can run here, and skip the rest visibly."""
 
 import os
+from importlib.util import find_spec
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests import triton_interpreter
 from tests.targets import TARGETS
 
-if not torch.cuda.is_available():
+if not torch.cuda.is_available() and find_spec("triton"):
     os.environ["TRITON_INTERPRET"] = "1"
+    triton_interpreter.speed_up()
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
