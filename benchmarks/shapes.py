@@ -21,7 +21,7 @@ class Shape(NamedTuple):
     outputs: int
 
     def __str__(self) -> str:
-        return "B{} F{} T{} D{} C{}".format(*self)
+        return " ".join(f"{letter}{size}" for letter, size in zip("BFTDC", self) if size)
 
     @property
     def parameters(self) -> int:

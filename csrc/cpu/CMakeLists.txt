@@ -30,6 +30,11 @@ if(NOT APPLE)
   target_link_libraries(_neuroforest_cpu PRIVATE OpenMP::OpenMP_CXX)
 endif()
 
+# A gate is a long chain of dependent steps. Only with these does GCC interleave several on x86.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties(kernels/walk.cpp PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
+
 # Compiles the kernels for one instruction set, in float and in double, each in a namespace of its own.
 function(add_kernels isa)
   foreach(real float double)

@@ -12,8 +12,8 @@ using namespace rules;
 // A product fills lanes with rows, or with its terms and then sums the lanes.
 double product_cost(int64_t width, int64_t rows, int64_t lanes) {
   if (width == 0) return 0;
-  int64_t by_terms = rows * (kDotVectorCost * round_up(width, lanes) + kLaneSumCost * lanes);
-  return std::min(round_up(rows, lanes) * width, by_terms) + lanes * kLineCost;
+  double by_terms = rows * (kDotVectorCost * round_up(width, lanes) + kLaneSumCost * lanes);
+  return std::min<double>(round_up(rows, lanes) * width, by_terms) + lanes * kLineCost;
 }
 
 double across_rows_cost(const Forest& forest, int64_t rows, int64_t lanes) {

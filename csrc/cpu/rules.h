@@ -54,8 +54,8 @@ constexpr double kThreadCost = 3e5;    // of waking the team
 constexpr double kBackwardPasses = 3;  // of a backward pass, in forward passes
 
 // Costs, in vector multiply-adds, of a product whose terms lie across the lanes.
-constexpr int64_t kDotVectorCost = 2;
-constexpr int64_t kLaneSumCost = 8;
+constexpr double kDotVectorCost = 1.5;
+constexpr double kLaneSumCost = 6;
 
 // A transpose moves a block one element at a time when it would fill no more vectors than this.
 constexpr int64_t kFewVectors = 3;

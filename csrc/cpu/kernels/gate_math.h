@@ -14,8 +14,7 @@ struct GateMath {
 
   // exp(-z) is 2^whole * 2^fraction, with the fraction within a half of zero.
   static NF_INLINE Vec odds(Vec z) {
-    Vec bounded = z > kZeroFrom ? splat(kZeroFrom) : z;
-    bounded = bounded < kCappedFrom ? splat(kCappedFrom) : bounded;
+    Vec bounded = clamp(z, kCappedFrom, kZeroFrom);
     Vec shifted = kRounder - bounded * kLog2E;
     Vec whole = shifted - kRounder;
     return exp2_near_zero(-whole - bounded * kLog2E) * Vec(Bits(shifted) << kMantissaBits);
@@ -56,6 +55,19 @@ struct GateMath {
   static constexpr Real kCappedFrom = (kSingle ? -100 : -900) * kLn2;
   // Adding this rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
   static constexpr Real kRounder = 1.5 * (Integer{1} << kMantissaBits) + kExponentBias;
+
+  // NaN passes through: x86's min and max give their second operand then.
+  static NF_INLINE Vec clamp(Vec value, Real low, Real high) {
+#if defined(__AVX512F__)
+    if constexpr (kSingle)
+      return Vec(_mm512_max_ps(__m512(splat(low)), _mm512_min_ps(__m512(splat(high)), __m512(value))));
+#elif defined(__AVX2__)
+    if constexpr (kSingle)
+      return Vec(_mm256_max_ps(__m256(splat(low)), _mm256_min_ps(__m256(splat(high)), __m256(value))));
+#endif
+    Vec capped = value > high ? splat(high) : value;
+    return capped < low ? splat(low) : capped;
+  }
 
   static NF_INLINE Vec exp2_near_zero(Vec x) {
     if constexpr (kSingle) {
