@@ -13,7 +13,8 @@ from neuroforest import ops
 from neuroforest.models import NeuralDecisionTree
 
 wide = partial(pytest.param, marks=pytest.mark.wide)
-TREES = [(1, 2), (128, 2), (128, 6), (1024, 2), (1024, 6), wide(1, 6), wide(8192, 4), wide(8192, 6)]
+TREES = [(1, 2), (128, 2), (128, 6), (1024, 2), (1024, 6), wide(8192, 4), wide(8192, 6)]
+TREES += [wide(1, 6), wide(16, 2), wide(16, 6)]
 LAYERS = [(1024, 16, 784, 300), wide(8192, 64, 784, 300), wide(16, 8, 1024, 1024), wide(65536, 4096, 16, 16)]
 MOVES = [(65536, 32), (8192, 784), wide(1 << 20, 32), wide(65536, 784)]
 

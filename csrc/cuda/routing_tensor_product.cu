@@ -17,11 +17,9 @@ static_assert(kThreads == 2 * kWarpgroup && kHalfTile == 64);
 template <class Number, int kCount>
 struct Format : Planes<std::is_same_v<Number, __half>, kCount> {
   using Element = Number;
-  static constexpr int kWords = sizeof(Number) * kUnit / 4;  // of a unit in global memory
   static constexpr int kPlaneUnits = kGroupedTile * kStep / kUnit;
   static constexpr int kOperandUnits = kCount * kPlaneUnits;
   static constexpr int kSharedBytes = 2 * 2 * kOperandUnits * 16;  // two stages of two operands: 96 KB at most
-  static constexpr uint16_t kOne = std::is_same_v<Number, __half> ? 0x3c00 : 0x3f80;
 };
 
 // One thread's part in moving an operand, a step at a time. The step is stored as it lies in global memory.
@@ -31,6 +29,8 @@ class Loader {
   static constexpr int kColumns = kTransposed ? kGroupedTile : kStep;
   static constexpr int kOwnUnits = F::kPlaneUnits / kThreads;
   static constexpr int kRowsApart = kThreads / kColumns * 8;  // between a thread's units
+  static constexpr int kWords = sizeof(Element) * kUnit / 4;  // of a unit in global memory
+  static constexpr uint16_t kOne = std::is_same_v<Element, __half> ? 0x3c00 : 0x3f80;
 
  public:
   NF_INLINE Loader(Buffer operand, Region region, int extent)
@@ -71,7 +71,7 @@ class Loader {
         }
       }
       if (ones >= column() && ones < column() + kUnit) {
-        const uint16_t one = F::kOne;
+        const uint16_t one = kOne;
         memcpy(reinterpret_cast<uint16_t*>(unit) + ones % kUnit, &one, sizeof one);
       }
     }
@@ -114,7 +114,7 @@ class Loader {
   const Element* from_;
   int64_t stride_;
   int extent_;
-  uint32_t words_[kOwnUnits][F::kWords];
+  uint32_t words_[kOwnUnits][kWords];
 };
 
 template <GroupedPass kPass, class F>
