@@ -18,13 +18,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from neuroforest.backends.tiers.tensors import wide_dtype
+
 WANTED_BLOCKS = 256  # about two for each multiprocessor of a large GPU
 SPAN_MULTIPLE = 64
 SHORTEST_SPAN = 256
-
-
-def sum_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def allows_tf32(operand: Tensor) -> bool:
@@ -94,7 +92,7 @@ class GroupedProducts:
         kept: Sequence[Tensor],
     ) -> list[Tensor | None]:
         rows, weight = kept or (rows, weight)
-        dtype = sum_dtype(grad.dtype) if self.wide_gradients else grad.dtype
+        dtype = wide_dtype(grad) if self.wide_gradients else grad.dtype
         rows_grad = grad.new_empty(rows.shape) if needs[0] else None
         weight_grad = grad.new_empty(weight.shape, dtype=dtype) if needs[1] else None
         bias_grad = grad.new_empty(weight.shape[:2], dtype=dtype) if needs[2] else None

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from neuroforest.backends.grouped import sum_dtype
+from neuroforest.backends.tiers.tensors import wide_dtype
 from neuroforest.ops.checks import check_floats, check_shape
 from neuroforest.ops.indices import as_indices
 
@@ -32,7 +32,7 @@ def dirac(condition: Tensor, *, alpha: float = 1000.0, surrogate: str = "own_bra
         raise ValueError(f"surrogate must be one of {', '.join(SURROGATES)}, got {surrogate!r}")
     if not 0 < alpha < math.inf:
         raise ValueError(f"alpha must be a positive number, got {alpha}")
-    wide = condition.to(sum_dtype(condition.dtype))[..., None]
+    wide = condition.to(wide_dtype(condition))[..., None]
     left = wide > 0
     sides = torch.cat([left, ~left], -1).to(wide.dtype)
     smooth = -torch.exp(-alpha * torch.where(left, wide, -wide))
@@ -89,7 +89,7 @@ def information_gain(
     if count < 1 or classes < 1:
         raise ValueError(f"count and classes must be at least 1, got {count} and {classes}")
 
-    left_right_all = F.pad(sides.to(sum_dtype(sides.dtype)), (0, 1), value=1.0)
+    left_right_all = F.pad(sides.to(wide_dtype(sides)), (0, 1), value=1.0)
     if weights is not None:
         check_shape("weights", weights, labels.shape, "labels.shape")
         left_right_all = left_right_all * weights[..., None]

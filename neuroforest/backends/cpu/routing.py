@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends.cpu.runtime import native
-from neuroforest.backends.grouped import sum_dtype
 from neuroforest.backends.routing import RowMover, empty_partition, for_bindings
+from neuroforest.backends.tiers.tensors import wide_dtype
 
 
 def _partition(groups: Tensor, count: int) -> Tensor:
@@ -19,7 +19,7 @@ def _gather(source: Tensor, links: Tensor, out: Tensor, *sizes: int) -> None:
 
 
 def _sum_groups(rows: Tensor, order: Tensor, offsets: Tensor, out: Tensor, width: int) -> None:
-    wide = sum_dtype(out.dtype)
+    wide = wide_dtype(out)
     sums = out if out.dtype == wide else torch.empty_like(out, dtype=wide)
     native.sum_groups(rows.to(wide), order, offsets, sums, offsets.shape[0] - 1, width, torch.get_num_threads())
     if sums is not out:

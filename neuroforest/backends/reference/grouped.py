@@ -6,14 +6,14 @@ Each group is padded to whole tiles of a little over B / G rows. However the row
 import torch
 from torch import Tensor
 
-from neuroforest.backends.grouped import sum_dtype
+from neuroforest.backends.tiers.tensors import wide_dtype
 
 
 def grouped_linear(
     rows: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor, autocast: torch.dtype | None
 ) -> Tensor:
     dtype = autocast or rows.dtype
-    wide = sum_dtype(dtype)
+    wide = wide_dtype(rows)
     count, groups = rows.shape[0], weight.shape[0]
     tiles, height = 2 * groups, count // groups + 1
 

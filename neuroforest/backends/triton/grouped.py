@@ -8,6 +8,7 @@ from torch import Tensor
 
 from neuroforest.backends.grouped import GroupedProducts, allows_tf32, later_pieces, later_sums
 from neuroforest.backends.triton import grouped_kernels as kernels
+from neuroforest.backends.triton.launch import divide_up, launch
 
 ADD_TILE = 1024
 TILE_ROW_BYTES = 128  # along the summed axis
@@ -30,11 +31,9 @@ def _settings(operand: Tensor, columns: int) -> dict[str, Any]:
 def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor, out: Tensor, backward: bool) -> None:
     groups, (count, columns) = weight.shape[0], out.shape
     settings = _settings(rows, columns)
-    grid = ((groups + later_pieces(count, settings["M"])) * triton.cdiv(columns, settings["N"]),)
-    with torch.cuda.device_of(out):
-        kernels.multiply[grid](
-            rows, weight, bias, offsets, out, count, groups, rows.shape[1], columns, backward, **settings
-        )
+    grid = ((groups + later_pieces(count, settings["M"])) * divide_up(columns, settings["N"]),)
+    sizes = (count, groups, rows.shape[1], columns)
+    launch(kernels.multiply, grid, rows, weight, bias, offsets, out, *sizes, backward, **settings)
 
 
 def _sum_products(
@@ -43,15 +42,14 @@ def _sum_products(
     groups, (count, outputs) = offsets.shape[0] - 1, grad.shape
     inputs = 0 if weight_grad is None else rows.shape[1]
     settings = _settings(grad, inputs)
-    tiles = triton.cdiv(outputs, settings["M"]) * (triton.cdiv(inputs, settings["N"]) + (bias_grad is not None))
+    tiles = divide_up(outputs, settings["M"]) * (divide_up(inputs, settings["N"]) + (bias_grad is not None))
     span, sums, owners = later_sums(count, tiles, (weight_grad, bias_grad))
     pieces, size = sums.shape
-    grads = (weight_grad, bias_grad, sums, owners)
-    with torch.cuda.device_of(grad):
-        grid = ((groups + pieces) * tiles,)
-        kernels.sum_products[grid](grad, rows, offsets, *grads, count, groups, span, inputs, outputs, **settings)
-        if pieces:
-            kernels.add_later_sums[(triton.cdiv(size, ADD_TILE),)](*grads, pieces, inputs, outputs, ADD_TILE)
+    grads = (sums, owners, weight_grad, bias_grad)
+    grid = ((groups + pieces) * tiles,)
+    launch(kernels.sum_products, grid, grad, rows, offsets, *grads, count, groups, span, inputs, outputs, **settings)
+    if pieces:
+        launch(kernels.add_later_sums, (divide_up(size, ADD_TILE),), *grads, pieces, inputs, outputs, ADD_TILE)
 
 
 _products = GroupedProducts(_multiply, _sum_products)

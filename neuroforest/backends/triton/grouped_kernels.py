@@ -50,9 +50,10 @@ def multiply(
 
 @triton.jit(do_not_specialize=["count", "groups"])
 def sum_products(
-    grad: tl.tensor, rows: tl.tensor, offsets: tl.tensor, weight_grad: tl.tensor | None, bias_grad: tl.tensor | None,
-    sums: tl.tensor, owners: tl.tensor, count: tl.tensor, groups: tl.tensor, span: tl.tensor, INPUTS: tl.constexpr,
-    OUTPUTS: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, PRECISION: tl.constexpr,
+    grad: tl.tensor, rows: tl.tensor, offsets: tl.tensor, sums: tl.tensor, owners: tl.tensor,
+    weight_grad: tl.tensor | None, bias_grad: tl.tensor | None, count: tl.tensor, groups: tl.tensor, span: tl.tensor,
+    INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
+    PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
     """A piece's grad.T @ rows, and in one more column of tiles its sum of grad. Later pieces write to `sums`."""
     real: tl.constexpr = sums.dtype.element_ty
@@ -96,7 +97,7 @@ def sum_products(
 
 @triton.jit(do_not_specialize=["pieces"])
 def add_later_sums(
-    weight_grad: tl.tensor | None, bias_grad: tl.tensor | None, sums: tl.tensor, owners: tl.tensor, pieces: tl.tensor,
+    sums: tl.tensor, owners: tl.tensor, weight_grad: tl.tensor | None, bias_grad: tl.tensor | None, pieces: tl.tensor,
     INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
     """Add each group's later pieces to its first. They lie in neighbouring windows, and are added in order."""

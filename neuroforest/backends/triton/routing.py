@@ -8,6 +8,7 @@ from torch import Tensor
 
 from neuroforest.backends.routing import RowMover, as_bytes, partition_by_digits
 from neuroforest.backends.triton import routing_kernels as kernels
+from neuroforest.backends.triton.launch import divide_up, launch
 
 DIGIT_BITS = 6
 SORT_TILE = 128
@@ -28,20 +29,19 @@ def _sort_digit(
     offsets: Tensor | None,
 ) -> None:
     rows = groups.shape[0]
-    tiles = max(FEWEST_SORT_TILES, triton.cdiv(rows, SORT_TILE * MOST_SORT_PROGRAMS))
-    programs = max(1, triton.cdiv(rows, tiles * SORT_TILE))
+    tiles = max(FEWEST_SORT_TILES, divide_up(rows, SORT_TILE * MOST_SORT_PROGRAMS))
+    programs = max(1, divide_up(rows, tiles * SORT_TILE))
     table = groups.new_empty((programs, 1 << DIGIT_BITS))
     common = (groups, before, table, rows, count, shift, tiles)
-    with torch.cuda.device_of(groups):
-        kernels.count_digits[(programs,)](*common, 1 << DIGIT_BITS, SORT_TILE, **ASSERTING)
-        kernels.place_rows[(programs,)](*common, order, position, offsets, 1 << DIGIT_BITS, SORT_TILE)
+    launch(kernels.count_digits, (programs,), *common, 1 << DIGIT_BITS, SORT_TILE, **ASSERTING)
+    launch(kernels.place_rows, (programs,), *common, order, position, offsets, 1 << DIGIT_BITS, SORT_TILE)
 
 
 def _tiling(rows: int, width: int) -> tuple[tuple[int], int, int]:
     """The grid, and a tile's rows and columns."""
     columns = min(triton.next_power_of_2(max(width, 1)), WIDEST_MOVE_TILE)
     height = MOVE_TILE // columns
-    return (triton.cdiv(rows, height) * triton.cdiv(max(width, 1), columns),), height, columns
+    return (divide_up(rows, height) * divide_up(max(width, 1), columns),), height, columns
 
 
 def _gather(
@@ -52,17 +52,27 @@ def _gather(
         source, out = source.view(torch.int32), out.view(torch.int32)
     rows, width = links.numel(), row_bytes // source.itemsize
     grid, height, columns = _tiling(rows, width)
-    with torch.cuda.device_of(out):
-        kernels.gather_rows[grid](
-            source, links, out, rows, slots, links_per_sample, lowest_link, width, height, columns, **ASSERTING
-        )
+    launch(
+        kernels.gather_rows,
+        grid,
+        source,
+        links,
+        out,
+        rows,
+        slots,
+        links_per_sample,
+        lowest_link,
+        width,
+        height,
+        columns,
+        **ASSERTING,
+    )
 
 
 def _sum_groups(rows: Tensor, order: Tensor, offsets: Tensor, out: Tensor, width: int) -> None:
     groups = offsets.shape[0] - 1
     grid, height, columns = _tiling(groups, width)
-    with torch.cuda.device_of(out):
-        kernels.sum_groups[grid](rows, order, offsets, out, groups, width, height, columns)
+    launch(kernels.sum_groups, grid, rows, order, offsets, out, groups, width, height, columns)
 
 
 _mover = RowMover(partial(partition_by_digits, _sort_digit, DIGIT_BITS), _gather, _sum_groups)
