@@ -78,7 +78,7 @@ class Op:
             return self.function.apply(*tensors, (backend, options))
         return self.forward(backend, tensors, options, None)
 
-    def by_reference(self, tensors: Tensors, options: Sequence[Any]) -> Tensor:
+    def by_reference(self, tensors: Sequence[Any], options: Sequence[Any]) -> Tensor:
         return _without_autocast(self.reference, *tensors, *options)
 
     def forward(self, backend: str, tensors: Tensors, options: Sequence[Any], kept: list[Tensor] | None) -> Tensor:

@@ -42,8 +42,9 @@ def test_many_blocks_give_the_same_result(tiers, case):
 
 
 def test_sums_over_blocks_do_not_drift_in_bf16():
-    step_results = blocks.in_blocks(lambda rows: [rows.sum(0)], [torch.ones(1000, 1, dtype=torch.bfloat16)], 1, 0)
-    assert step_results[0].item() == 1000
+    ones = torch.ones(1000, 1, dtype=torch.bfloat16)
+    *_, total = blocks.backward_in_blocks(lambda rows: [None, None, rows.sum(0)], [ones], 1)
+    assert total.item() == 1000
 
 
 class LargestTensor(TorchDispatchMode):

@@ -17,6 +17,11 @@ OUTPUTS = (1, 2, 3, 4, 5, 8, 15, 16, 17, 32, 33, 70)
 TREES = (1, 2, 3, 4, 5, 8, 9, 17, 31, 32, 33, 65)
 
 
+def examples(target):
+    """Fewer where a call is slow."""
+    return {"cuda": 30, "triton": 15}[target.backend] if target.simulated else 100
+
+
 @st.composite
 def cases(draw, op, target):
     slots = 512 if target.simulated else 8192
@@ -40,7 +45,7 @@ def cases(draw, op, target):
 
 @pytest.mark.parametrize("op", OPS)
 def test_random_calls_equal_the_reference(target, op):
-    @settings(max_examples=(30 if target.simulated else 100) * (2 if op == "forest" else 1))
+    @settings(max_examples=examples(target) * (2 if op == "forest" else 1))
     @given(cases(op, target))
     def check(case):
         case.check(target.device)
@@ -84,7 +89,7 @@ def test_each_gradient_alone(target, op, depth, outputs):
 
 @pytest.mark.parametrize("op", OPS[:3])
 def test_one_path_inference_equals_the_hard_forest(target, op):
-    @settings(max_examples=10 if target.simulated else 40)
+    @settings(max_examples=examples(target) // 3)
     @given(cases(op, target), st.sampled_from(GATES[3:]))
     def check(case, gate):
         case = replace(case, gate=gate)

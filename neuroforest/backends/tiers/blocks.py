@@ -1,6 +1,7 @@
 """Running a step on blocks of rows, so that its temporaries stay bounded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -19,27 +20,47 @@ def rows_per_block(per_row: int, parameters: int) -> int:
     return max(1, BLOCK_ELEMENTS // per_row, min(WORTHWHILE_ROWS, parameters // per_row))
 
 
-def in_blocks(step: Callable[..., Tensors], by_row: Tensors, size: int, row_results: int) -> Tensors:
-    """Call step(*by_row) on `size` rows at a time. Its first `row_results` results are joined, the rest summed."""
-    assert by_row[0] is not None
+def _blocks(by_row: Sequence[Any], size: int) -> Iterator[tuple[slice, Tensors]]:
+    for start in range(0, by_row[0].shape[0], size):
+        block = slice(start, start + size)
+        yield block, [tensor if tensor is None else tensor[block] for tensor in by_row]
+
+
+def _place(whole: Tensor | None, part: Tensor, block: slice, rows: int) -> Tensor:
+    whole = part.new_empty(rows, *part.shape[1:]) if whole is None else whole
+    whole[block] = part
+    return whole
+
+
+def forward_in_blocks(step: Callable[..., Tensor], by_row: Sequence[Any], size: int, *others: Any) -> Tensor:
+    """step(*by_row, *others), computed `size` rows at a time."""
     rows = by_row[0].shape[0]
     if rows <= size:
-        return step(*by_row)
-    totals: dict[int, Tensor] = {}
-    for start in range(0, rows, size):
-        block = slice(start, start + size)
-        results = step(*(tensor if tensor is None else tensor[block] for tensor in by_row))
-        for index, result in enumerate(results):
-            if result is None:
+        return step(*by_row, *others)
+    out = None
+    for block, inputs in _blocks(by_row, size):
+        out = _place(out, step(*inputs, *others), block, rows)
+    assert out is not None
+    return out
+
+
+def backward_in_blocks(step: Callable[..., Tensors], by_row: Sequence[Any], size: int, *others: Any) -> Tensors:
+    """The same for gradients. The first two, of the rows and the tree weights, are joined, and the rest summed."""
+    rows = by_row[0].shape[0]
+    if rows <= size:
+        return step(*by_row, *others)
+    totals: list[Tensor | None] = []
+
+    def gather(block: slice, grads: Tensors) -> None:
+        totals.extend([None] * (len(grads) - len(totals)))
+        for index, (total, grad) in enumerate(zip(totals, grads)):
+            if grad is None:
                 continue
-            if index < row_results:
-                if start == 0:
-                    totals[index] = result.new_empty(rows, *result.shape[1:])
-                totals[index][block] = result
-            elif start == 0:
-                totals[index] = result.to(wide_dtype(result))  # sums in bf16 would drift
+            if index < 2:
+                totals[index] = _place(total, grad, block, rows)
             else:
-                totals[index] += result
-        count = len(results)
-        del results, result
-    return [totals.get(index) for index in range(count)]
+                totals[index] = grad.to(wide_dtype(grad)) if total is None else total.add_(grad)  # bf16 would drift
+
+    for block, inputs in _blocks(by_row, size):
+        gather(block, step(*inputs, *others))
+    return totals

@@ -8,7 +8,7 @@ from torch import Tensor
 from neuroforest.backends.gates import HARD_GATES
 from neuroforest.backends.shapes import empty_output, empty_reach, forest_sizes, output_dtype, output_shape
 from neuroforest.backends.tiers import paths
-from neuroforest.backends.tiers.blocks import Tensors, in_blocks, rows_per_block
+from neuroforest.backends.tiers.blocks import Tensors, backward_in_blocks, forward_in_blocks, rows_per_block
 from neuroforest.backends.tiers.fused import FusedTier
 from neuroforest.backends.tiers.mixing import Mixer, choose_mixer
 from neuroforest.backends.tiers.one_path import one_path
@@ -24,8 +24,7 @@ def _call_of(rows: Tensor, leaves: Tensor, gate: int, per_tree: bool) -> Call:
     return Call(batch, heads, trees, depth, outputs, gate)
 
 
-def _as_output(out: Tensor | None, rows: Tensor, leaves: Tensor, per_tree: bool, dtype: torch.dtype) -> Tensor:
-    assert out is not None
+def _as_output(out: Tensor, rows: Tensor, leaves: Tensor, per_tree: bool, dtype: torch.dtype) -> Tensor:
     shape = output_shape(rows, leaves, per_tree)
     # Autograd forbids changing a Function's output in place if it is a view, so this must not look like one.
     return cast(out if out.shape == shape else out.view(shape).detach(), dtype)
@@ -68,7 +67,6 @@ class ForestOp:
         products = Products(autocast or x.dtype, tree_weights is not None)
         if not call.rows:
             return empty_output(x, leaves, per_tree, autocast)
-        out: Tensor | None
         if gate in HARD_GATES and kept is None:
             splits = cast(weight, products.dtype), cast(bias, products.dtype)
 
@@ -79,7 +77,7 @@ class ForestOp:
         else:
             tier = self._tier(x, weight, bias, leaves, call, products)
             kept = kept if call.rows <= tier.block_rows else None
-            (out,) = in_blocks(lambda *rows: [tier.forward(*rows, dtype, kept)], (x, tree_weights), tier.block_rows, 1)
+            out = forward_in_blocks(tier.forward, (x, tree_weights), tier.block_rows, dtype, kept)
         return _as_output(out, x, leaves, per_tree, dtype)
 
     def backward(
@@ -100,8 +98,7 @@ class ForestOp:
         if not call.rows:
             return _zeros_like(inputs, needs)
         tier = self._tier(x, weight, bias, leaves, call, Products(autocast or x.dtype, tree_weights is not None))
-        by_row = (grad, x, tree_weights)
-        dx, dweights, *others = in_blocks(lambda *rows: tier.backward(*rows, needs, kept), by_row, tier.block_rows, 2)
+        dx, dweights, *others = backward_in_blocks(tier.backward, (grad, x, tree_weights), tier.block_rows, needs, kept)
         return _shaped_like((dx, *others, dweights), inputs)
 
 
@@ -132,12 +129,11 @@ class LogitsOp:
         call, dtype = _call_of(logits, leaves, gate, per_tree), output_dtype(logits, autocast)
         if not call.rows:
             return empty_output(logits, leaves, per_tree, autocast)
-        out: Tensor | None
         if gate in HARD_GATES and kept is None:
             out = one_path(self._follow, logits, leaves, tree_weights, call)
         else:
             mixer, size = self._mixer(leaves, call, autocast or logits.dtype, tree_weights)
-            (out,) = in_blocks(lambda *rows: [mixer.forward(*rows, dtype)], (logits, tree_weights), size, 1)
+            out = forward_in_blocks(mixer.forward, (logits, tree_weights), size, dtype)
         return _as_output(out, logits, leaves, per_tree, dtype)
 
     def backward(
@@ -156,8 +152,8 @@ class LogitsOp:
         if not call.rows:
             return _zeros_like(inputs, needs)
         mixer, size = self._mixer(leaves, call, autocast or logits.dtype, tree_weights)
-        wanted, by_row = (needs[0], needs[2], needs[1]), (grad, logits, tree_weights)
-        dlogits, dweights, dleaves = in_blocks(lambda *rows: mixer.backward(*rows, wanted), by_row, size, 2)
+        wanted = (needs[0], needs[2], needs[1])
+        dlogits, dweights, dleaves = backward_in_blocks(mixer.backward, (grad, logits, tree_weights), size, wanted)
         return _shaped_like((dlogits, dleaves, dweights), inputs)
 
 
