@@ -1,6 +1,7 @@
 """Moving rows in Triton. The calls are described in neuroforest.backends.routing."""
 
 from functools import partial
+from typing import Any
 
 import torch
 import triton
@@ -16,7 +17,7 @@ FEWEST_SORT_TILES = 4  # per program
 MOST_SORT_PROGRAMS = 256  # each of them reads the counts of all
 MOVE_TILE = 2048
 WIDEST_MOVE_TILE = 256
-ASSERTING = {"debug": True, "sanitize_overflow": False}
+ASSERTING: dict[str, Any] = {"debug": True, "sanitize_overflow": False}
 
 
 def _sort_digit(
@@ -52,21 +53,8 @@ def _gather(
         source, out = source.view(torch.int32), out.view(torch.int32)
     rows, width = links.numel(), row_bytes // source.itemsize
     grid, height, columns = _tiling(rows, width)
-    launch(
-        kernels.gather_rows,
-        grid,
-        source,
-        links,
-        out,
-        rows,
-        slots,
-        links_per_sample,
-        lowest_link,
-        width,
-        height,
-        columns,
-        **ASSERTING,
-    )
+    sizes = (rows, slots, links_per_sample, lowest_link, width, height, columns)
+    launch(kernels.gather_rows, grid, source, links, out, *sizes, **ASSERTING)
 
 
 def _sum_groups(rows: Tensor, order: Tensor, offsets: Tensor, out: Tensor, width: int) -> None:
