@@ -107,7 +107,7 @@ def main() -> None:
             results.append({"table": key, "model": model, "seed": seed, **measure(model, data, seed)})
             with args.results.open("a") as file:
                 print(json.dumps(results[-1]), file=file)
-    print(markdown(pd.DataFrame(results)))
+    print(markdown(pd.DataFrame(results, columns=["table", "model", "score", "seconds"])))
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def _checked(name: str, value: Any, kind: Any, limits: Any) -> Any:
             raise ValueError(f"{name} must be a tuple of whole numbers; got {value!r}")
         return tuple(_checked(name, item, int, limits) for item in value)
     least, most = limits["least"], limits["most"]
-    if kind is int and isinstance(value, numbers.Integral) and value >= 2**31:
+    if kind is int and isinstance(value, int) and value >= 2**31:
         raise ValueError(f"{name} is far too large: {value}")
     is_number = isinstance(value, numbers.Integral if kind is int else numbers.Real) and math.isfinite(value)
     if not (is_number and least <= value <= most):

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,13 +9,15 @@ from sklearn import metrics as reference
 from neuroforest.models.table_forest import LearnedWarp
 from neuroforest.training import fit as fitting
 from neuroforest.training.data import Dataset
-from neuroforest.training.fit import fit
 from neuroforest.training.loop import best_epoch
 from neuroforest.training.metrics import classification_metrics
 from neuroforest.training.pictures.importance import permutation_importance
+from neuroforest.training.processes import Processes
 from neuroforest.training.run import train
 from neuroforest.training.splits import split
 from tests.training.samples import QUICK, flats_dataset, quick, stripes
+
+fit = partial(fitting.fit, processes=Processes.alone("cpu"))  # where runs repeat bit for bit
 
 
 def assert_same_weights(first, second):

@@ -13,11 +13,11 @@ from neuroforest.sklearn import GrCANClassifier, NDTClassifier, NeuralForestClas
 from tests.training.samples import QUICK, flats, stripes
 
 CLASSIFIERS = [
-    NeuralForestClassifier(**QUICK["forest"], random_state=0),
-    NDTClassifier(**QUICK["ndt"], random_state=0),
-    GrCANClassifier(**QUICK["grcan"], random_state=0),
+    NeuralForestClassifier(**QUICK["forest"], random_state=0, device="cpu"),
+    NDTClassifier(**QUICK["ndt"], random_state=0, device="cpu"),
+    GrCANClassifier(**QUICK["grcan"], random_state=0, device="cpu"),
 ]
-REGRESSOR = NeuralForestRegressor(**QUICK["forest"], random_state=0)
+REGRESSOR = NeuralForestRegressor(**QUICK["forest"], random_state=0, device="cpu")
 TRAIN, TEST = flats(), flats(100, seed=1)
 INPUTS = ["size", "age", "city"]
 
