@@ -59,6 +59,8 @@ constexpr double kLaneSumCost = 6;
 
 // A transpose moves a block one element at a time when it would fill no more vectors than this.
 constexpr int64_t kFewVectors = 3;
+// It fetches rows from memory at most this many columns ahead.
+constexpr int64_t kFetchedColumns = 256;
 // Adding fewer elements of partial sums than this does not repay waking a thread.
 constexpr int64_t kSumGrain = 32768;
 

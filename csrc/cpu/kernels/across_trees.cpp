@@ -82,7 +82,7 @@ class Step {
       if (from.shared) {
         for (int64_t k = 0; k < from.width; k++) store(lanes[k], splat(from.rows[row][k]));
       } else {
-        transpose({from.rows[row], from.width}, lanes, trees_.size(), from.width);
+        rows_to_tile({from.rows[row], from.width}, lanes, trees_.size(), from.width);
       }
     }
   }
@@ -94,7 +94,7 @@ class Step {
       if (to.shared) {
         sum_lines(lanes, to.width, trees_.size(), to.rows[row], Write::kAdd);
       } else {
-        transpose(lanes, {to.rows[row], to.width}, to.width, trees_.size());
+        tile_to_rows(lanes, {to.rows[row], to.width}, trees_.size(), to.width);
       }
     }
   }

@@ -37,14 +37,14 @@ class BackwardTile : Tile {
         output_grad.correlate(reach, lines, column, leaves_of(grads_, tree), write_);
       });
     }
-    if (grads_.tree_weights) transpose(walk.tree_weights, tree_weights_of(grads_, step), step.size(), rows_.size());
+    if (grads_.tree_weights) tile_to_rows(walk.tree_weights, tree_weights_of(grads_, step), rows_.size(), step.size());
     spread_logit_grads(step, walk.logit_grads);
   }
 
   void find_reach_grad(Range span, Range step, Source& output_grad, Matrix reach_grad) const {
     if (!forest_.mixes) {
       Panel given = output_panel(grads_, step);
-      return transpose(given.rows, reach_grad, given.count, given.width);
+      return rows_to_tile(given.rows, reach_grad, given.count, given.width);
     }
     for_leaf_products(span, step, [&](int64_t tree, Matrix tile, int64_t lines, int64_t column) {
       output_grad.project(leaves_of(task_.values, tree), nullptr, lines, column, tile);
@@ -58,7 +58,7 @@ class BackwardTile : Tile {
       Write write = step.begin == task_.trees.begin ? Write::kOverwrite : Write::kAdd;
       x_grad_.combine(logit_grads, weight_of(task_.values, step.begin), lines, 0, write);
     } else if (grads_.input) {
-      transpose(logit_grads, logits_of(grads_, step), lines, rows_.size());
+      tile_to_rows(logit_grads, logits_of(grads_, step), rows_.size(), lines);
     }
     if (grads_.weight) x_.correlate(logit_grads, lines, 0, weight_of(grads_, step.begin), write_);
   }

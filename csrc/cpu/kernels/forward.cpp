@@ -37,7 +37,7 @@ class ForwardTile : Tile {
     Walk walk = prepare(step, false);
     walk_forward(walk);
     Panel output = output_panel(task_.values, step);
-    transpose(walk.leaves, output.rows, output.width, output.count);
+    tile_to_rows(walk.leaves, output.rows, output.count, output.width);
   }
 };
 

@@ -31,7 +31,7 @@ void grouped_output(const GroupedTask<Real>& task) {
   Matrix rows_transposed{task.scratch, stride};
   Matrix out_transposed = rows_transposed.from(task.inputs);
   Source({rows, task.count, task.inputs, rows_transposed}).project(weight, task.bias, task.outputs, 0, out_transposed);
-  transpose(out_transposed, out, task.outputs, task.count);
+  tile_to_rows(out_transposed, out, task.count, task.outputs);
 }
 
 void grouped_rows_grad(const GroupedTask<Real>& task) {

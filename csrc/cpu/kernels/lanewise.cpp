@@ -53,8 +53,8 @@ struct Chunk {
 
   Matrix in_stack() const { return {stack.data + first * stack.width, stack.lines * stack.width}; }
   Vectors vectors() const { return {room, stack.width * kLanes, kLanes}; }
-  void read() const { transpose(in_stack(), {room, kLanes}, stack.trees, lines * stack.width); }
-  void write() const { transpose({room, kLanes}, in_stack(), lines * stack.width, stack.trees); }
+  void read() const { rows_to_tile(in_stack(), {room, kLanes}, stack.trees, lines * stack.width); }
+  void write() const { tile_to_rows({room, kLanes}, in_stack(), stack.trees, lines * stack.width); }
 };
 
 template <class Body>

@@ -19,7 +19,8 @@ NF_INLINE void clear(Real* first, int64_t count) {
   if (count > 0) std::memset(first, 0, count * sizeof(Real));
 }
 
-// target[j][i] = source[i][j], for a source of `lines` by `columns`.
-void transpose(Matrix source, Matrix target, int64_t lines, int64_t columns);
+// Transposes between `count` rows of a tensor, `width` wide, and `width` lines of a tile.
+void rows_to_tile(Matrix rows, Matrix tile, int64_t count, int64_t width);
+void tile_to_rows(Matrix tile, Matrix rows, int64_t count, int64_t width);
 
 }  // namespace nf::NF_VARIANT

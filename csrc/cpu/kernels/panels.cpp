@@ -17,7 +17,7 @@ int64_t padded(int64_t count) { return vectors_for(count) * kLanes; }
 }  // namespace
 
 Matrix Source::transposed() {
-  if (!is_transposed_) transpose(panel_.rows, panel_.transposed, panel_.count, panel_.width);
+  if (!is_transposed_) rows_to_tile(panel_.rows, panel_.transposed, panel_.count, panel_.width);
   is_transposed_ = true;
   return panel_.transposed;
 }
@@ -55,7 +55,7 @@ void Sink::combine(Matrix tile, Matrix parameters, int64_t lines, int64_t column
 }
 
 void Sink::finish() {
-  if (!direct_) transpose(panel_.transposed, panel_.rows, panel_.width, panel_.count);
+  if (!direct_) tile_to_rows(panel_.transposed, panel_.rows, panel_.count, panel_.width);
 }
 
 void sum_lines(Matrix tile, int64_t lines, int64_t count, Real* totals, Write write) {

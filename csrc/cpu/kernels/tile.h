@@ -66,12 +66,12 @@ class Tile {
     Matrix logits = logit_grads;
     if (task_.kept) logits = Matrix{task_.kept, task_.kept_stride}.from(step.begin * forest_.logits(), rows_.begin);
     if (!forest_.affine()) {
-      transpose(logits_of(task_.values, step), logits, rows_.size(), lines);
+      rows_to_tile(logits_of(task_.values, step), logits, rows_.size(), lines);
     } else if (!(backward && task_.kept)) {
       x_.project(weight_of(task_.values, step.begin), bias_of(task_.values, step.begin), lines, 0, logits);
     }
     Matrix tree_weights = scratch(task_.values.tree_weights ? task_.scratch.tree_weights : nullptr);
-    if (tree_weights.data) transpose(tree_weights_of(task_.values, step), tree_weights, rows_.size(), step.size());
+    if (tree_weights.data) rows_to_tile(tree_weights_of(task_.values, step), tree_weights, rows_.size(), step.size());
     return {forest_.gate, forest_.depth, forest_.splits == Splits::kOblivious,
             step.size(),  rows_.size(),  Real(forest_.scale()),
             logits,       logit_grads,   scratch(task_.scratch.leaves),

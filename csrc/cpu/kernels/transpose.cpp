@@ -56,24 +56,33 @@ NF_INLINE void transpose_block(Matrix source, Matrix target, int64_t lines, int6
   }
 }
 
-}  // namespace
-
-// The side with the longer lines is taken to be a tensor in main memory. It is followed along its lines, and the
-// columns that a next call would move are fetched meanwhile: the processor cannot track so many streams itself.
-void transpose(Matrix source, Matrix target, int64_t lines, int64_t columns) {
-  bool writes_tensor = target.stride > source.stride;
-  Matrix tensor = writes_tensor ? target : source;
-  int64_t height = writes_tensor ? columns : lines;
-  int64_t width = writes_tensor ? lines : columns;
-  for (int64_t down = 0; down < height; down += kLanes) {
-    for (int64_t along = 0; along < width; along += kLanes) {
-      Matrix next = tensor.from(down, along + width + kLanes - 1);
-      for (int64_t line = 0; line < smaller(kLanes, height - down); line++) __builtin_prefetch(next[line]);
-      int64_t i = writes_tensor ? along : down;
-      int64_t j = writes_tensor ? down : along;
-      transpose_block(source.from(i, j), target.from(j, i), smaller(kLanes, lines - i), smaller(kLanes, columns - j));
+// Calls move(row, column, rows, columns) for each block of a tensor's rows, and meanwhile fetches what comes next:
+// further rows where they are short and adjacent, or else further columns. The processor would miss both patterns.
+template <class Move>
+NF_INLINE void for_blocks(Matrix rows, int64_t count, int64_t width, Move move) {
+  bool adjacent = rows.stride == width && width <= rules::kFetchedColumns;
+  Matrix next = adjacent ? rows.from(2 * kLanes) : rows.from(0, smaller(width, rules::kFetchedColumns) + kLanes - 1);
+  for (int64_t row = 0; row < count; row += kLanes) {
+    int64_t height = smaller(kLanes, count - row);
+    for (int64_t column = 0; column < width; column += kLanes) {
+      for (int64_t i = 0; i < height; i++) __builtin_prefetch(next[row + i] + column);
+      move(row, column, height, smaller(kLanes, width - column));
     }
   }
+}
+
+}  // namespace
+
+void rows_to_tile(Matrix rows, Matrix tile, int64_t count, int64_t width) {
+  for_blocks(rows, count, width, [&](int64_t row, int64_t column, int64_t height, int64_t columns) {
+    transpose_block(rows.from(row, column), tile.from(column, row), height, columns);
+  });
+}
+
+void tile_to_rows(Matrix tile, Matrix rows, int64_t count, int64_t width) {
+  for_blocks(rows, count, width, [&](int64_t row, int64_t column, int64_t height, int64_t columns) {
+    transpose_block(tile.from(column, row), rows.from(row, column), columns, height);
+  });
 }
 
 }  // namespace nf::NF_VARIANT
