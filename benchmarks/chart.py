@@ -4,10 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
-import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from benchmarks import table
+from benchmarks.shapes import NODE, SHAPES
 
 OURS_COLOUR = "#1b7f5c"
 BASELINE_COLOUR = "#555555"
@@ -25,23 +25,30 @@ def bars(sections: table.Sections) -> dict[str, table.Row]:
     return dict(sorted(found.items(), key=lambda item: item[1].speedup("compiled") or 0))
 
 
+def caption(name: str) -> str:
+    shape = SHAPES.get(name, NODE)
+    features = f"{shape.features} features, " if shape.features else ""
+    outputs = f"{shape.outputs} output" + "s" * (shape.outputs > 1)
+    return f"{name}: {shape.trees} trees of depth {shape.depth}\n{features}{outputs}"
+
+
 def label(row: table.Row) -> str:
     ours, compiled = (1e3 * (row.get(kind, "seconds") or 0) for kind in ("ours", "compiled"))
     return f"{row.speedup('compiled'):.1f}x  ({ours:,.1f} ms against {compiled:,.1f})"
 
 
 def draw(rows: dict[str, table.Row], hardware: str) -> Figure:
-    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
     axes = figure.subplots()
     speedups = [row.speedup("compiled") or 0 for row in rows.values()]
-    drawn = axes.barh(list(rows), speedups, color=OURS_COLOUR, height=0.62)
+    drawn = axes.barh([caption(name) for name in rows], speedups, color=OURS_COLOUR, height=0.62)
     axes.bar_label(drawn, [label(row) for row in rows.values()], padding=4, fontsize=9)
     axes.axvline(1, color=BASELINE_COLOUR, linewidth=1, linestyle="--")
     axes.set_xlim(0, max(speedups) * LABEL_ROOM)
     axes.set_xlabel("times as fast as the best form under torch.compile (dashed: equal)")
     axes.set_title(f"One training step, {hardware}", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.tick_params(axis="y", length=0)
+    axes.tick_params(axis="y", length=0, labelsize=9)
     return figure
 
 
@@ -52,8 +59,7 @@ def main() -> None:
     parser.add_argument("--hardware", help="for the title; by default, the processor's name")
     options = parser.parse_args()
     hardware = options.hardware or json.loads(Path(options.results).read_text())["machine_info"]["cpu"]["brand_raw"]
-    with mpl.rc_context({"svg.fonttype": "none"}):
-        draw(bars(table.read([options.results])), hardware).savefig(options.picture, dpi=150)
+    draw(bars(table.read([options.results])), hardware).savefig(options.picture, dpi=150)
 
 
 if __name__ == "__main__":
