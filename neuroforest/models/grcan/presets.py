@@ -82,4 +82,4 @@ def preset_architecture(preset: str, input_shape: tuple[int, ...]) -> Architectu
 def _for_table(preset: str, features: int) -> Architecture:
     width = min(max(4 * features, 16), 256)
     small = Architecture(channels=8, width=width, trees=20, depth=4, per_tree_loss=False)
-    return small if preset == "paper" else replace(small, convolutions=0, boost_from="log_probability")
+    return small if preset == "paper" else replace(small, convolutions=0, leaves="logit", boost_from="log_probability")

@@ -16,7 +16,7 @@ from neuroforest.models.grcan.presets import ACTIVATIONS, PRESETS, preset_archit
 from neuroforest.nn.boosted import BOOST_STARTS, LEAF_KINDS
 from neuroforest.ops.checks import MAX_DEPTH
 from neuroforest.training import augment
-from neuroforest.training.data import Rows
+from neuroforest.training.data import Kind, Rows
 from neuroforest.training.metrics import classification_metrics
 from neuroforest.training.optimizers import make_optimizer, warm_cosine
 from neuroforest.training.options import Options, option
@@ -26,6 +26,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CALIBRATION_ROWS = 2048
+
+_PAPER = {"leaf_rate": 30.0, "weight_decay": 0.0, "cosine": True}
+_DEFAULT = {"leaf_rate": 10.0, "weight_decay": 0.05, "cosine": True}
+_TRAINING: dict[tuple[str, Kind], dict[str, Any]] = {  # `adapt` fills in each None
+    ("paper", "image"): {**_PAPER, "epochs": 30},
+    ("paper", "signal"): {**_PAPER, "epochs": 150},
+    ("paper", "table"): {**_PAPER, "epochs": 200, "cosine": False},
+    ("default", "image"): {**_DEFAULT, "epochs": 30, "flip": None, "shift": True},
+    ("default", "signal"): {**_DEFAULT, "epochs": 100, "flip": None, "shift": None, "global_pool": None},
+    ("default", "table"): {**_DEFAULT, "epochs": 100, "weight_decay": 0.3},
+}
 
 
 @dataclass(kw_only=True)
@@ -75,14 +86,11 @@ class GrCANRecipe(Recipe[GrCANOptions, GrCAN]):
             raise ValueError("flip and shift apply to images and signals, and the data is a table")
         values = asdict(preset_architecture(given.preset, task.shape))
         values |= {"batch_size": min(200, max(task.rows // 10, 8)), "learning_rate": 0.003, "validation": 0.0}
-        values |= {"autocast": task.kind != "table", "cosine": task.kind != "table"}
+        values |= {"autocast": task.kind != "table", "flip": False, "shift": False}
         values["per_tree_loss"] &= given.leaves != "logit"
-        if task.kind == "table" or given.preset == "paper":
-            epochs = {"table": 200, "signal": 150, "image": 30}[task.kind]
-            return values | {"epochs": epochs, "leaf_rate": 30.0, "weight_decay": 0.0, "flip": False, "shift": False}
-        values |= {"epochs": 30 if task.kind == "image" else 100, "leaf_rate": 10.0, "weight_decay": 0.05}
-        # `adapt` chooses flips, and for signals rolls and pooling too.
-        return values | ({"shift": True} if task.kind == "image" else {"global_pool": None})
+        if given.per_tree_loss:
+            values["leaves"] = "probability"
+        return values | _TRAINING[given.preset, task.kind]
 
     def adapt(self, rows: Rows) -> None:
         if self.options.flip is None:
