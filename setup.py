@@ -12,7 +12,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).parent.resolve()
-DEFAULT_ARCHITECTURES = "7.5 8.0+PTX 9.0"
+OLDEST_ARCHITECTURE = 75
+DEFAULT_ARCHITECTURES = {75: "7.5", 80: "8.0+PTX", 90: "9.0"}
 
 
 def find_nvcc() -> str | None:
@@ -24,17 +25,25 @@ def find_nvcc() -> str | None:
     return next(filter(None, (shutil.which(place) for place in places if place)), None)
 
 
-def present_architectures() -> str:
-    if not shutil.which("nvidia-smi"):
-        return ""
-    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True)
-    return answer.stdout.strip() if answer.returncode == 0 else ""
+def output_of(*command: str) -> str:
+    answer = subprocess.run(command, capture_output=True, text=True) if shutil.which(command[0]) else None
+    return answer.stdout if answer and answer.returncode == 0 else ""
 
 
-def cuda_architectures() -> list[str]:
+def suitable_architectures(nvcc: str) -> str:
+    """The GPUs present, or a default list. One card that this nvcc does not know must not fail the install."""
+    known = {int(number) for number in re.findall(r"compute_(\d+)", output_of(nvcc, "--list-gpu-arch"))}
+    cards = output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader")
+    present = {int(major + minor) for major, minor in re.findall(r"(\d+)\.(\d)", cards)}
+    entries = {f"{card / 10}" for card in present & known if card >= OLDEST_ARCHITECTURE}
+    if any(card >= OLDEST_ARCHITECTURE for card in present - known):
+        entries.add("8.0+PTX")  # the driver compiles it for the card
+    return " ".join(entries or [entry for card, entry in DEFAULT_ARCHITECTURES.items() if card in known or not known])
+
+
+def cuda_architectures(nvcc: str) -> list[str]:
     """nvcc's names for the code to build: 8.0+PTX is sm_80 and compute_80."""
-    wanted = os.environ.get("TORCH_CUDA_ARCH_LIST") or present_architectures() or DEFAULT_ARCHITECTURES
+    wanted = os.environ.get("TORCH_CUDA_ARCH_LIST") or suitable_architectures(nvcc)
     names = set()
     for entry in wanted.replace(";", " ").replace(",", " ").split():
         match = re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", entry)
@@ -59,7 +68,7 @@ class CMakeBuild(build_ext):
         if NVCC:
             settings["CMAKE_CUDA_COMPILER"] = NVCC
             settings["CMAKE_CUDA_ARCHITECTURES"] = "OFF"  # older CMakes refuse 90a
-            settings["NF_CUDA_CODE"] = ";".join(cuda_architectures())
+            settings["NF_CUDA_CODE"] = ";".join(cuda_architectures(NVCC))
         # pip's build environment moves on every install, which would leave CMake's cache stale.
         configure = ["cmake", "--fresh", "-G", "Ninja", "-S", str(ROOT), "-B", self.build_temp]
         self.spawn(configure + [f"-D{name}={value}" for name, value in settings.items()])
