@@ -1,6 +1,7 @@
 """The layer of NODE (Popov, Morozov and Babenko): oblivious trees that learn which feature each level tests."""
 
 import math
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -88,11 +89,13 @@ class ObliviousForest(ForestLayer):
     def forward(self, x: Tensor, *, tree_weights: Tensor | None = None, per_tree: bool = False) -> Tensor:
         """`tree_weights` [..., trees] multiply the trees' outputs. `per_tree` gives [..., trees, out_features]."""
         self.check_input(x)
-        check_floats(("x", "leaves"), (x, self.leaves))
+        autocast = check_floats(("x", "leaves"), (x, self.leaves))
         # Scaling the parameters spares two passes over the logits, which are far more numerous.
         choice = self.feature_choice()
         sharpness = (-self.log_temperature.to(choice.dtype)).exp()
-        weight = (choice * sharpness[..., None]).to(self.leaves.dtype)
-        bias = (-self.threshold * sharpness).to(self.leaves.dtype)
-        logits = F.linear(x, weight.flatten(0, 1), bias.flatten()).unflatten(-1, bias.shape)
+        weight, bias = choice * sharpness[..., None], -self.threshold * sharpness
+        # On unscaled input a logit is a small difference of large numbers, which 16 bits would lose.
+        with torch.autocast(x.device.type, enabled=False) if autocast else nullcontext():
+            logits = F.linear(x.to(choice.dtype), weight.flatten(0, 1), bias.flatten())
+        logits = logits.unflatten(-1, bias.shape).to(self.leaves.dtype)
         return ops.oblivious_forest(logits, self.leaves, gate=self.gate, tree_weights=tree_weights, per_tree=per_tree)

@@ -76,3 +76,14 @@ def test_data_aware_initialisation_trains_on_unscaled_input():
     forest = ObliviousForest(4, 2, trees=16, depth=3)
     forest.initialize_from(3000 + 1000 * torch.randn(256, 4))
     assert accuracy_after_training(forest, scale=1000, shift=3000) > 0.9
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("scale, offset", [(1, 300), (1e-6, 0)])
+def test_unscaled_input_under_autocast(dtype, scale, offset):
+    x = torch.randn(64, 5) * scale + offset
+    layer = ObliviousForest(5, 3, trees=8, depth=3)
+    layer.initialize_from(x)
+    with torch.autocast("cpu", dtype):
+        out = layer(x)
+    torch.testing.assert_close(out, layer(x), rtol=0, atol=0.01)
