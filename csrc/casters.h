@@ -82,6 +82,8 @@ struct type_caster<nf::Buffer> {
     const auto& names = nf::TorchNames::get();
     if (!source.attr(names.is_contiguous)().cast<bool>()) throw value_error("kernels take contiguous tensors");
     value.data = reinterpret_cast<void*>(source.attr(names.data_ptr)().cast<uintptr_t>());
+    // Null stands for None, so a tensor whose storage was freed must not get through.
+    if (!value.data && source.attr("numel")().cast<int64_t>() > 0) throw value_error("a tensor has no storage");
     value.dtype = source.attr(names.dtype).cast<nf::DType>();
     return true;
   }

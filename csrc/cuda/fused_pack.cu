@@ -27,16 +27,16 @@ NF_INLINE void write_piece(const Tiling& t, char* images, int width, Piece piece
   }
 }
 
-// An infinite bias is a fair way to fix a split, but it would meet zeros in the products and give NaN.
-NF_INLINE float finite_bias(const Tiling& t, float bias) {
-  return clamp_logit<DeviceMath<float>>(bias, t.half ? 65504.f : 1e38f);
+// An infinite feature or bias only saturates gates, but here it would meet the padding's zeros and give NaN.
+NF_INLINE float made_finite(const Tiling& t, float value) {
+  return clamp_logit<DeviceMath<float>>(value, t.half ? 65504.f : 1e30f);
 }
 
 NF_INLINE void pack_rows(const Tiling& t, Buffer x, char* images, Piece piece) {
   int64_t row = piece.image * kImageRows + piece.row;
   write_piece(t, images, t.width, piece, [&](int k) {
     if (row >= t.call.rows || k > t.features) return 0.f;
-    return k < t.features ? load<float>(x, row * t.features + k) : 1.f;
+    return k < t.features ? made_finite(t, load<float>(x, row * t.features + k)) : 1.f;
   });
 }
 
@@ -54,7 +54,7 @@ NF_INLINE void pack_splits(const Tiling& t, Buffer weight, Buffer bias, char* im
   int64_t node = t.locate(int(piece.image), piece.row).node;
   write_piece(t, images, t.width, piece, [&](int k) {
     if (node >= 0 && k < t.features) return load<float>(weight, node * t.features + k);
-    return node >= 0 && k == t.features && bias.data ? finite_bias(t, load<float>(bias, node)) : 0.f;
+    return node >= 0 && k == t.features && bias.data ? made_finite(t, load<float>(bias, node)) : 0.f;
   });
 }
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from neuroforest import ops
-from neuroforest.ops.indices import check_group_count
+from neuroforest.ops.indices import checked_group_count
 
 
 class GroupedLinear(nn.Module):
@@ -21,7 +21,7 @@ class GroupedLinear(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        check_group_count(groups, "groups")
+        checked_group_count(groups, "groups")
         self.in_features, self.out_features, self.groups = in_features, out_features, groups
         self.weight = nn.Parameter(torch.empty(groups, out_features, in_features, device=device, dtype=dtype))
         self.bias = nn.Parameter(torch.empty(groups, out_features, device=device, dtype=dtype)) if bias else None

@@ -1,6 +1,7 @@
 """Argument checks. Each error names the argument and what was expected."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,26 +36,34 @@ def check_shape(name: str, tensor: Tensor, expected: Sequence[int], meaning: str
         raise ValueError(f"{name} must have shape {meaning} = {list(expected)}, got {list(tensor.shape)}")
 
 
-def check_floats(
-    names: Sequence[str], tensors: Sequence[Tensor | None], optional: Sequence[str] = ()
-) -> torch.dtype | None:
+def check_device(name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+    if tensor.device != first.device:
+        raise ValueError(f"{name} must be on the device of {first_name}, {first.device}, got {tensor.device}")
+
+
+def check_float(name: str, tensor: Tensor, first_name: str, first: Tensor, mixed: bool) -> None:
+    """`mixed` allows any of the dtypes that autocast converts."""
+    dtype = tensor.dtype
+    if mixed:
+        if dtype not in AUTOCAST_DTYPES:
+            raise TypeError(f"{name} must be float32, bfloat16 or float16 under autocast, got {dtype}")
+    elif dtype != first.dtype:
+        raise TypeError(f"{name} must have the dtype of {first_name}, {first.dtype}, got {dtype}")
+    elif dtype not in FLOAT_DTYPES:
+        raise TypeError(f"{name} must be float32, bfloat16, float16 or float64, got {dtype}")
+
+
+def check_floats(names: Sequence[str], tensors: Sequence[Any], optional: Sequence[str] = ()) -> torch.dtype | None:
     """Check that the tensors share a device and a floating dtype. Returns autocast's dtype where it applies."""
     first = tensors[0]
     check_tensor(names[0], first)
-    assert first is not None
-    dtype, device = first.dtype, first.device
-    if dtype not in FLOAT_DTYPES:
-        raise TypeError(f"{names[0]} must be float32, bfloat16, float16 or float64, got {dtype}")
     autocast = None
-    if torch._C._is_any_autocast_enabled() and dtype in AUTOCAST_DTYPES and not first.is_meta:
-        autocast = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
-    for name, tensor in zip(names[1:], tensors[1:]):
-        if tensor is None and name in optional:
-            continue
-        check_tensor(name, tensor)
-        assert tensor is not None
-        if tensor.dtype != dtype and not (autocast is not None and tensor.dtype in AUTOCAST_DTYPES):
-            raise TypeError(f"{name} must have the dtype of {names[0]}, {dtype}, got {tensor.dtype}")
-        if tensor.device != device:
-            raise ValueError(f"{name} must be on the device of {names[0]}, {device}, got {tensor.device}")
+    if torch._C._is_any_autocast_enabled() and first.dtype in AUTOCAST_DTYPES and not first.is_meta:
+        device = first.device.type
+        autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    for name, tensor in zip(names, tensors):
+        if tensor is not None or name not in optional:
+            check_tensor(name, tensor)
+            check_float(name, tensor, names[0], first, autocast is not None)
+            check_device(name, tensor, names[0], first)
     return autocast

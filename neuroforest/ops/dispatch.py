@@ -7,7 +7,7 @@ A call takes one of three routes:
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from neuroforest.backends.choice import requested_backend, resolve
+from neuroforest.ops.checks import check_device, check_float
 
 Tensors = Sequence[Tensor | None]
 PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
@@ -42,21 +43,39 @@ def _without_autocast(function: Callable[..., Any], first: Tensor, *arguments: A
     return function(first, *arguments)
 
 
-def _contiguous(tensors: Tensors) -> list[Any]:
-    return [tensor if tensor is None else tensor.contiguous() for tensor in tensors]
+def _run_kernel(kernel: Callable[..., Any], tensors: Tensors, *options: Any) -> Any:
+    arguments: list[Any] = [tensor if tensor is None else _in_memory(tensor) for tensor in tensors]
+    first = arguments[0]
+    if first.is_cuda and first.get_device() != torch.cuda.current_device():
+        with torch.cuda.device_of(first):  # unlike cudaSetDevice, this makes no context on the way back
+            return _without_autocast(kernel, *arguments, *options)
+    return _without_autocast(kernel, *arguments, *options)
+
+
+def _in_memory(tensor: Tensor) -> Tensor:
+    """The values as kernels read them. Autograd has zeros with no storage, and a view can be lazily negated."""
+    if tensor._is_zerotensor() or tensor.is_neg():
+        return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor.contiguous()
 
 
 class Op:
     """One op with one output, implemented in the module `family` of every back end.
 
     `tensors` and `options` are the two halves of its schema, such as "Tensor x, Tensor? bias" and "int gate".
-    `fake` takes the same arguments and returns an empty, contiguous output.
+    `fake` takes the same arguments and returns an empty, contiguous output. The last `indices` tensors are int64.
+    An op that does arithmetic has "ScalarType? autocast" as its last option.
     """
 
-    def __init__(self, name: str, family: str, tensors: str, options: str, fake: Callable[..., Tensor]) -> None:
+    def __init__(
+        self, name: str, family: str, tensors: str, options: str, fake: Callable[..., Tensor], indices: int = 0
+    ) -> None:
         self.name = name
         self.family = family
-        self.count = len(tensors.split(","))
+        self.names = [argument.split()[1] for argument in tensors.split(",")]
+        self.count = len(self.names)
+        self.indices = indices
+        self.computes = options.endswith("autocast")
         self.reference = _find("reference", family, name)
         self.function: Any = _eager_function(self)
         self.registered = _register(self, ", ".join(filter(None, [tensors, options])), fake)
@@ -78,12 +97,23 @@ class Op:
             return self.function.apply(*tensors, (backend, options))
         return self.forward(backend, tensors, options, None)
 
+    def check_types(self, tensors: Tensors, options: Sequence[Any]) -> None:
+        """An exported program guards its inputs' shapes, but skips our checks and guards no dtype or device."""
+        given = [(name, tensor) for name, tensor in zip(self.names, tensors) if tensor is not None]
+        for place, (name, tensor) in enumerate(given):
+            check_device(name, tensor, *given[0])
+            if place >= len(given) - self.indices:
+                if tensor.dtype != torch.int64:
+                    raise TypeError(f"{name} must be int64, got {tensor.dtype}")
+            elif self.computes:
+                check_float(name, tensor, *given[0], mixed=options[-1] is not None)
+
     def by_reference(self, tensors: Sequence[Any], options: Sequence[Any]) -> Tensor:
         return _without_autocast(self.reference, *tensors, *options)
 
     def forward(self, backend: str, tensors: Tensors, options: Sequence[Any], kept: list[Tensor] | None) -> Tensor:
         kernel = _find(backend, self.family, self.name + "_forward")
-        return _without_autocast(kernel, *_contiguous(tensors), *options, kept)
+        return _run_kernel(kernel, tensors, *options, kept)
 
     def backward(
         self,
@@ -95,20 +125,22 @@ class Op:
         kept: Sequence[Tensor],
     ) -> Tensors:
         kernel = _find(backend, self.family, self.name + "_backward")
-        grads = _without_autocast(kernel, grad.contiguous(), *_contiguous(tensors), *options, needs, kept)
+        grads = _run_kernel(kernel, (grad, *tensors), *options, needs, kept)
         return [found if need else None for found, need in zip(grads, needs)]
 
     def reference_backward(
         self, grad: Tensor, tensors: Tensors, options: Sequence[Any], needs: Sequence[bool]
     ) -> Tensors:
         """Gradients that torch can differentiate or transform again."""
-        wanted = {index: tensor for index, tensor in enumerate(tensors) if needs[index]}
-
-        def run(chosen: dict[int, Tensor]) -> Tensor:
-            return self.by_reference([chosen.get(i, tensor) for i, tensor in enumerate(tensors)], options)
-
-        (grads,) = _without_autocast(torch.func.vjp(run, wanted)[1], grad)
-        return [grads.get(index) for index in range(len(tensors))]
+        create_graph = torch.is_grad_enabled()
+        with torch.enable_grad():
+            # Aliases keep the gradients apart when one tensor is passed twice, or is computed from another.
+            aliases = [t.view_as(t) if t is not None and need else t for t, need in zip(tensors, needs)]
+            wanted = [alias for alias, need in zip(aliases, needs) if need]
+            out = self.by_reference(aliases, options)
+        differentiate = partial(torch.autograd.grad, create_graph=create_graph, materialize_grads=True)
+        grads = iter(_without_autocast(differentiate, out, wanted, grad))
+        return [next(grads) if need else None for need in needs]
 
 
 def _needs_reference(grad: Tensor) -> bool:
@@ -152,6 +184,7 @@ def _register(op: Op, schema: str, fake: Callable[..., Tensor]) -> Any:
 
     def forward(*arguments: Any) -> Tensor:
         tensors, (*options, request) = arguments[: op.count], arguments[op.count :]
+        op.check_types(tensors, options)
         backend = resolve(request, tensors[0].device)
         if backend == "reference":
             return op.by_reference(tensors, options).clone(memory_format=torch.contiguous_format)

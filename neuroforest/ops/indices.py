@@ -8,11 +8,12 @@ from neuroforest.ops.checks import check_tensor
 MAX_GROUPS = 65_536
 
 
-def check_group_count(count: int, name: str = "count") -> None:
-    if isinstance(count, bool) or not isinstance(count, (int, torch.SymInt)):
+def checked_group_count(count: int, name: str = "count") -> int:
+    if isinstance(count, bool) or not hasattr(type(count), "__index__"):
         raise TypeError(f"{name} must be an int, got {type(count).__name__}")
     if not 1 <= count <= MAX_GROUPS:
         raise ValueError(f"{name} must be from 1 to {MAX_GROUPS}, got {count}")
+    return count if isinstance(count, (int, torch.SymInt)) else int(count)
 
 
 def as_indices(name: str, tensor: Tensor, device: torch.device | None = None) -> Tensor:

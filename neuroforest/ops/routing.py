@@ -9,7 +9,7 @@ from torch import Tensor
 from neuroforest.backends.routing import empty_allocation, empty_partition, split_partition
 from neuroforest.ops.checks import check_floats, check_shape, check_tensor
 from neuroforest.ops.dispatch import Op
-from neuroforest.ops.indices import as_indices, check_group_count
+from neuroforest.ops.indices import as_indices, checked_group_count
 
 
 class Partition(NamedTuple):
@@ -26,21 +26,23 @@ def _fake_linear(
     return rows.new_empty((rows.shape[0], weight.shape[1]), dtype=autocast or rows.dtype)
 
 
-_partition = Op("partition", "routing", "Tensor groups", "SymInt count", empty_partition)
+_partition = Op("partition", "routing", "Tensor groups", "SymInt count", empty_partition, indices=1)
 _permute = Op(
     "permute_rows",
     "routing",
     "Tensor rows, Tensor index, Tensor inverse",
     "",
     lambda rows, index, inverse: rows.new_empty(rows.shape),
+    indices=2,
 )
-_allocate = Op("allocate_batch", "routing", "Tensor x, Tensor links", "", empty_allocation)
+_allocate = Op("allocate_batch", "routing", "Tensor x, Tensor links", "", empty_allocation, indices=1)
 _linear = Op(
     "grouped_linear",
     "grouped",
     "Tensor rows, Tensor weight, Tensor? bias, Tensor offsets",
     "ScalarType? autocast",
     _fake_linear,
+    indices=1,
 )
 
 
@@ -62,7 +64,7 @@ def partition(groups: Tensor, count: int) -> Partition:
         groups: [B] integers from 0 to count - 1, or booleans for two groups
         count: the number of groups, at most 65,536. A group may be empty.
     """
-    check_group_count(count)
+    count = checked_group_count(count)
     groups = as_indices("groups", groups)
     if groups.dim() != 1:
         raise ValueError(f"groups must have shape [rows], got {list(groups.shape)}")
@@ -103,7 +105,7 @@ def grouped_linear(rows: Tensor, weight: Tensor, bias: Tensor | None, part: Part
             f"and {list(weight.shape)}"
         )
     groups, outputs, inputs = part.offsets.shape[0] - 1, weight.shape[1], rows.shape[-1]
-    check_group_count(groups, "the number of groups")
+    checked_group_count(groups, "the number of groups")
     check_shape("weight", weight, (groups, outputs, inputs), "[groups of part, out, features of rows]")
     if bias is not None:
         check_shape("bias", bias, (groups, outputs), "[groups of part, out]")

@@ -93,9 +93,15 @@ def information_gain(
     if weights is not None:
         check_shape("weights", weights, labels.shape, "labels.shape")
         left_right_all = left_right_all * weights[..., None]
-    # A label out of range would land in another node's cell; -1 is refused like a node out of range.
-    cells = torch.where(labels == labels.clamp(0, classes - 1), nodes * classes + labels, -1)
-    table = _sum_by_cell(left_right_all.reshape(-1, 3), cells.reshape(-1), count * classes)
+    # A label out of range would land in another node's cell. The cell past the end is refused on every device.
+    in_range = (labels == labels.clamp(0, classes - 1)) & (nodes == nodes.clamp(0, count - 1))
+    cells = torch.where(in_range, nodes * classes + labels, count * classes)
+    try:
+        table = _sum_by_cell(left_right_all.reshape(-1, 3), cells.reshape(-1), count * classes)
+    except RuntimeError as error:
+        if "out of bounds" not in str(error):
+            raise
+        raise IndexError(f"labels must be from 0 to {classes - 1}, and nodes from 0 to {count - 1}") from None
     counts, reached = table.view(count, classes, 3).mT.split([2, 1], 1)
 
     total = _negative_entropy(counts).sum(-1)

@@ -1,6 +1,7 @@
 """torch.compile, torch.export, and tensors with no memory behind them."""
 
 import io
+import re
 from unittest.mock import patch
 
 import pytest
@@ -68,6 +69,23 @@ def test_export_with_a_dynamic_batch_keeps_its_gradient(hardware, entry, strict)
     torch.export.save(torch.export.export(AsModule(entry.call), example, dynamic_shapes=(shapes,), strict=strict), file)
     inputs = entry.inputs(hardware.device, rows=13)
     assert_close(step(torch.export.load(file).module(), inputs), step(entry.call, inputs))
+
+
+def test_an_exported_program_refuses_other_dtypes(hardware, entry):
+    inputs = entry.inputs(hardware.device)
+    program = torch.export.export(AsModule(entry.call), tuple(inputs)).module()
+    for index, tensor in enumerate(inputs):
+        changed = [
+            *inputs[:index],
+            tensor.double() if tensor.is_floating_point() else tensor.int(),
+            *inputs[index + 1 :],
+        ]
+        try:
+            found = program(*changed)
+        except (TypeError, RuntimeError) as error:
+            assert re.search("dtype|int64", str(error))
+        else:
+            assert_close(found.float(), entry.call(*inputs))
 
 
 def describe(tensors):

@@ -58,6 +58,13 @@ def test_dataloader_workers_after_the_parent_has_used_threads():
         torch.set_num_threads(threads)
 
 
+def test_backward_on_the_thread_of_autograd(gpu, entry):
+    inputs = entry.inputs("cuda")
+    with torch.autograd.set_multithreading_enabled(True):  # the default, which use_backend turns off
+        found = step(entry.call, inputs)
+    assert_identical(found, step(entry.call, inputs))
+
+
 def test_a_side_stream(gpu, entry):
     inputs = entry.inputs("cuda")
     expected = step(entry.call, inputs)

@@ -29,7 +29,8 @@ def test_a_gradient_penalty(entry, inputs):
         grads = torch.autograd.grad(entry.call(*inputs).add(1).square().sum(), floats(inputs), create_graph=True)
         return torch.autograd.grad(sum(grad.square().sum() for grad in grads), floats(inputs))
 
-    found = penalty_gradients()
+    with torch.autograd.graph.save_on_cpu():
+        found = penalty_gradients()
     with use_backend("reference"):
         assert_close(found, penalty_gradients(), 1e-10)
 

@@ -35,7 +35,11 @@ def _unaligned(tensor):
     return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view(tensor.shape)
 
 
-@pytest.mark.parametrize("layout", [_transposed, _spaced, _unaligned])
+def _lazily_negated(tensor):
+    return torch._neg_view(-tensor)
+
+
+@pytest.mark.parametrize("layout", [_transposed, _spaced, _unaligned, _lazily_negated])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_strides_and_storage_offsets(target, entry, layout, dtype):
     inputs = entry.inputs(target.device, dtype=dtype)
@@ -74,6 +78,12 @@ def test_an_empty_batch_gives_exact_zeros(target, entry):
     found = step(entry.call, inputs)
     assert_identical(found[1:], [torch.zeros_like(tensor) for tensor in floats(inputs)])
     assert_identical(found[0], reference_step(entry.call, inputs)[0])
+
+
+def test_a_zero_gradient_with_no_storage(target, entry):
+    inputs = entry.inputs(target.device)
+    found = torch.autograd.grad(entry.call(*inputs).sgn().sum(), floats(inputs))
+    assert_identical([tensor.clone() for tensor in found], [torch.zeros_like(tensor) for tensor in floats(inputs)])
 
 
 def test_only_some_inputs_need_gradients(target, entry):

@@ -84,6 +84,13 @@ def test_gates_at_exactly_0_and_1(target, op, gate, edge):
         assert ops.leaf_reach(logits, gate=gate).flatten().tolist() == [1, 0, 0, 1, 1, 0]
 
 
+def test_an_infinite_feature_saturates_its_row(target):
+    case = Case()
+    inputs = case.inputs(target.device)
+    inputs["x"][0, 1] = torch.inf
+    torch.testing.assert_close(case(inputs), case.exact(inputs)["out"].float())
+
+
 def test_fp16_with_tree_weights_far_from_1(target):
     for outputs in (2, 20):
         case = Case(rows=20, depth=6, outputs=outputs, weighted=True, per_tree=True, dtype=torch.float16)

@@ -36,7 +36,7 @@ def small_blocks(elements):
 )
 def test_many_blocks_give_the_same_result(tiers, case):
     inputs = case.inputs(tiers.device)
-    with small_blocks(130):
+    with small_blocks(400):
         case.check(tiers.device, inputs)
         torch.testing.assert_close(case(inputs), case.results(inputs)["out"])
 

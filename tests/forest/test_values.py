@@ -18,8 +18,8 @@ TREES = (1, 2, 3, 4, 5, 8, 9, 17, 31, 32, 33, 65)
 
 
 def examples(target):
-    """Fewer where a call is slow."""
-    return {"cuda": 30, "triton": 15}[target.backend] if target.simulated else 100
+    """Fewer where a call is slow, or compiles a kernel."""
+    return 15 if target.backend == "triton" else 30 if target.simulated else 100
 
 
 @st.composite

@@ -59,5 +59,5 @@ def test_a_weight_counts_like_repeated_rows():
 
 @pytest.mark.parametrize(("label", "node"), [(3, 0), (-1, 1), (0, 2), (2, -1)])
 def test_a_label_or_node_out_of_range_is_an_error(label, node):
-    with pytest.raises(RuntimeError, match="out of bounds"):
+    with pytest.raises(IndexError, match="labels must be from 0 to 2, and nodes from 0 to 1"):
         ops.information_gain(torch.ones(1, 2) / 2, torch.tensor([label]), torch.tensor([node]), count=2, classes=3)

@@ -11,6 +11,12 @@ from neuroforest.backends.tiers.protocol import Call, Forest, Kernels, Products
 from neuroforest.backends.tiers.splits import Splits
 from neuroforest.backends.tiers.tensors import cast, empty_if
 
+# A kernel's scratch memory holds padded copies of x and grad, and their partial sums. As it has no other large
+# temporary, that may be as much as several staged blocks.
+PADDED_FEATURES = 48
+PADDED_OUTPUTS = 16
+BLOCKS = 4
+
 
 class FusedTier:
     def __init__(
@@ -21,7 +27,7 @@ class FusedTier:
         self.call = call
         self.products = products
         self.top: Splits | None = None
-        per_row = weight.shape[-1] + call.heads * call.outputs
+        per_row = (2 * max(weight.shape[-1], PADDED_FEATURES) + call.heads * (PADDED_OUTPUTS + call.outputs)) // BLOCKS
         if paths.is_deep(call):
             self.top_nodes = nodes = (1 << paths.top_of(call).depth) - 1
             self.top = Splits(weight[..., :nodes, :], None if bias is None else bias[..., :nodes], torch.float32)
