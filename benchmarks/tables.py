@@ -48,7 +48,9 @@ def make_model(name: str, data: Dataset, seed: int) -> BaseEstimator:
     if name == "RandomForest":
         model = getattr(ensemble, name + suffix)(random_state=seed)
         return make_pipeline(make_column_transformer(one_hot, many, ("passthrough", numbers)), model)
-    model = getattr(neural_network, name + suffix)((256, 256), early_stopping=len(data) > 1000, random_state=seed)
+    model = getattr(neural_network, name + suffix)(
+        hidden_layer_sizes=(256, 256), early_stopping=len(data) > 1000, random_state=seed
+    )
     filled = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler())
     rates = (make_pipeline(many[0], StandardScaler()), many[1])
     model = make_pipeline(make_column_transformer(one_hot, rates, (filled, numbers)), model)
