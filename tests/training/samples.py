@@ -9,7 +9,7 @@ from neuroforest.training.recipes import RECIPES
 QUICK = {
     "forest": {"trees": 8, "depth": 3, "epochs": 8, "learning_rate": 0.4},
     "ndt": {"depth": 1, "condition_sizes": (8,), "target_sizes": (16,), "epochs": 12, "learning_rate": 0.03},
-    "grcan": {"trees": 4, "depth": 2, "width": 16, "channels": 4, "epochs": 8, "learning_rate": 0.02},
+    "grcan": {"trees": 4, "depth": 2, "width": 16, "channels": 4, "epochs": 12, "learning_rate": 0.02},
 }
 
 
