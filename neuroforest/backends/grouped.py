@@ -18,15 +18,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from neuroforest.backends.tiers.tensors import wide_dtype
+from neuroforest.backends.tensors import wide_dtype
 
 WANTED_BLOCKS = 256  # about two for each multiprocessor of a large GPU
 SPAN_MULTIPLE = 64
 SHORTEST_SPAN = 256
-
-
-def allows_tf32(operand: Tensor) -> bool:
-    return operand.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 def later_pieces(rows: int, span: int) -> int:

@@ -5,9 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neuroforest import ops
+from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.balance import balance_penalty
 from neuroforest.nn.base import ForestLayer, checked_count
-from neuroforest.nn.probability import at_least_fp32, em_step, forest_log_probabilities
+from neuroforest.nn.probability import em_step, forest_log_probabilities
 from neuroforest.ops.checks import check_shape, check_tensor
 
 LEAF_KINDS = ("raw", "logit", "probability")
@@ -115,7 +116,7 @@ class NeuralForest(ForestLayer):
         if not smoothing > 0:
             raise ValueError(f"smoothing must be positive, got {smoothing}")
         logits = self._logits(x)
-        reach = ops.leaf_reach(logits.to(at_least_fp32(logits.dtype)), gate=self.gate)
+        reach = ops.leaf_reach(logits.to(wide_dtype(logits)), gate=self.gate)
         return balance_penalty(reach.reshape(-1, *reach.shape[-2:]).sum(0), smoothing)
 
     @torch.no_grad()

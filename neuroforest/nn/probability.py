@@ -7,19 +7,16 @@ import torch
 from torch import Tensor
 
 from neuroforest import ops
+from neuroforest.backends.tensors import wide_dtype
 from neuroforest.ops.checks import check_floats
 
 # The EM update takes as many rows at a time as keep the per-tree outputs within this many elements.
 BLOCK_ELEMENTS = 1 << 22
 
 
-def at_least_fp32(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
-
-
-def smallest_probability(dtype: torch.dtype) -> float:
+def smallest_probability(like: Tensor) -> float:
     """About 1e-19 in fp32: backward divides by it, and the quotient must leave room for a loss scale."""
-    return math.sqrt(torch.finfo(at_least_fp32(dtype)).tiny)
+    return math.sqrt(torch.finfo(wide_dtype(like)).tiny)
 
 
 def leaf_probabilities(leaves: Tensor) -> Tensor:
@@ -27,9 +24,9 @@ def leaf_probabilities(leaves: Tensor) -> Tensor:
 
     Reach sums to one, so a forest's probabilities share the floor, and even a hopeless row has a gradient.
     """
-    logs = leaves.log_softmax(-1, dtype=at_least_fp32(leaves.dtype))
+    logs = leaves.log_softmax(-1, dtype=wide_dtype(leaves))
     values = logs.detach()
-    return (values.clamp(min=math.log(smallest_probability(logs.dtype))) + (logs - values)).exp()
+    return (values.clamp(min=math.log(smallest_probability(logs))) + (logs - values)).exp()
 
 
 def forest_log_probabilities(
@@ -47,7 +44,7 @@ def forest_log_probabilities(
     def mix(x: Tensor, weight: Tensor, bias: Tensor | None, tree_weights: Tensor | None) -> Tensor:
         probabilities = leaf_probabilities(leaves).to(weight.dtype)
         out = ops.forest(x, weight, bias, probabilities, gate=gate, tree_weights=tree_weights, per_tree=per_tree)
-        return (out if tree_weights is None else out + smallest_probability(out.dtype)).log()
+        return (out if tree_weights is None else out + smallest_probability(out)).log()
 
     tensors = (x, weight, bias, tree_weights)
     autocast = check_floats(("x", "weight", "bias", "tree_weights"), tensors, optional=("bias", "tree_weights"))
@@ -68,7 +65,7 @@ def em_step(rows: Tensor, target: Tensor, weight: Tensor, bias: Tensor | None, l
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast(rows.device.type, enabled=False):
 
         def constant(tensor: Tensor) -> Tensor:
-            return tensor.detach().to(at_least_fp32(leaves.dtype), copy=True)
+            return tensor.detach().to(wide_dtype(leaves), copy=True)
 
         splits = (constant(weight), bias if bias is None else constant(bias))
         before = leaf_probabilities(constant(leaves)).requires_grad_()
@@ -78,6 +75,6 @@ def em_step(rows: Tensor, target: Tensor, weight: Tensor, bias: Tensor | None, l
             likelihood = out[torch.arange(len(x), device=x.device), :, labels.clone()].log().sum()
             counts += before.detach() * torch.autograd.grad(likelihood, before)[0]
     totals = counts.sum(-1, keepdim=True)
-    floor = smallest_probability(counts.dtype)
+    floor = smallest_probability(counts)
     # A leaf that no row reaches keeps what it had.
     return torch.where(totals > floor, counts / totals, before.detach()).clamp(min=floor).log()

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from neuroforest.backends.tiers.tensors import wide_dtype
+from neuroforest.backends.tensors import wide_dtype
 from neuroforest.ops.checks import check_floats, check_shape
 from neuroforest.ops.indices import as_indices
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from neuroforest.backends.cpu.runtime import native
 from neuroforest.backends.routing import RowMover, empty_partition, for_bindings
-from neuroforest.backends.tiers.tensors import wide_dtype
+from neuroforest.backends.tensors import wide_dtype
 
 
 def _partition(groups: Tensor, count: int) -> Tensor:

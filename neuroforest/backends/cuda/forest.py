@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends.cuda import runtime
+from neuroforest.backends.tensors import allows_tf32
 from neuroforest.backends.tiers.ops import forest_functions
 from neuroforest.backends.tiers.protocol import Call, Forest, Gradients, Mixture, Products
 
@@ -26,7 +27,7 @@ def _precision(products: Products) -> Precision:
     if products.dtype == torch.float16:
         # A weighted reach can leave fp16's range at either end. Two bf16 planes hold any fp16 exactly.
         return Precision.TWO_PLANES if products.weighted else Precision.FLOAT16
-    return Precision.TWO_PLANES if torch.backends.cuda.matmul.fp32_precision == "tf32" else Precision.THREE_PLANES
+    return Precision.TWO_PLANES if allows_tf32(products.dtype) else Precision.THREE_PLANES
 
 
 @cache

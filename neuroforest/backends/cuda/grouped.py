@@ -3,13 +3,14 @@
 from torch import Tensor
 
 from neuroforest.backends.cuda import runtime
-from neuroforest.backends.grouped import GroupedProducts, allows_tf32, later_sums
+from neuroforest.backends.grouped import GroupedProducts, later_sums
+from neuroforest.backends.tensors import allows_tf32
 
 
 def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor, out: Tensor, backward: bool) -> None:
     sizes = (rows.shape[0], weight.shape[0], rows.shape[1], out.shape[1])
     runtime.native.grouped_multiply(
-        rows, weight, bias, offsets, out, sizes, backward, allows_tf32(rows), runtime.stream(out)
+        rows, weight, bias, offsets, out, sizes, backward, allows_tf32(rows.dtype), runtime.stream(out)
     )
 
 
@@ -21,7 +22,7 @@ def _sum_products(
     later = later_sums(count, -(-outputs // tile) * (inputs // tile + 1), (weight_grad, bias_grad))
     sizes = (count, offsets.shape[0] - 1, inputs, outputs)
     runtime.native.grouped_sum_products(
-        grad, rows, offsets, weight_grad, bias_grad, *later, sizes, allows_tf32(grad), runtime.stream(grad)
+        grad, rows, offsets, weight_grad, bias_grad, *later, sizes, allows_tf32(grad.dtype), runtime.stream(grad)
     )
 
 

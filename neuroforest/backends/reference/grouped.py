@@ -6,7 +6,7 @@ Each group is padded to whole tiles of a little over B / G rows. However the row
 import torch
 from torch import Tensor
 
-from neuroforest.backends.tiers.tensors import wide_dtype
+from neuroforest.backends.tensors import wide_dtype
 
 
 def grouped_linear(

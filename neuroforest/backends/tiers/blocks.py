@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from neuroforest.backends.tiers.tensors import wide_dtype
+from neuroforest.backends.tensors import wide_dtype
 
 # Numbers in a block's largest temporary: 32 MB in fp32, which keeps a GPU busy and mostly stays in its L2 cache.
 BLOCK_ELEMENTS = 1 << 23

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from neuroforest.backends.tensors import cast, empty_if
 from neuroforest.backends.tiers import paths
 from neuroforest.backends.tiers.blocks import Tensors, rows_per_block
 from neuroforest.backends.tiers.protocol import Call, Forest, Kernels, Products
 from neuroforest.backends.tiers.splits import Splits
-from neuroforest.backends.tiers.tensors import cast, empty_if
 
 # A kernel's scratch memory holds padded copies of x and grad, and their partial sums. As it has no other large
 # temporary, that may be as much as several staged blocks.

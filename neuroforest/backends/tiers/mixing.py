@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from neuroforest.backends.tensors import cast, empty_if, wide_dtype
 from neuroforest.backends.tiers import paths
 from neuroforest.backends.tiers.protocol import Call, Gradients, Kernels, Mixture
-from neuroforest.backends.tiers.tensors import cast, empty_if, wide_dtype
 
 # Below this depth an average reach is well inside fp16's normal range.
 FP16_DEPTH = 10

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from neuroforest.backends.tensors import cast, wide_dtype
 from neuroforest.backends.tiers.blocks import forward_in_blocks, rows_per_block
 from neuroforest.backends.tiers.protocol import Call
-from neuroforest.backends.tiers.tensors import cast, wide_dtype
 
 Follow = Callable[[Tensor, Tensor, Tensor, Call], None]
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from neuroforest.backends.gates import HARD_GATES
 from neuroforest.backends.shapes import empty_output, empty_reach, forest_sizes, output_dtype, output_shape
+from neuroforest.backends.tensors import cast
 from neuroforest.backends.tiers import paths
 from neuroforest.backends.tiers.blocks import Tensors, backward_in_blocks, forward_in_blocks, rows_per_block
 from neuroforest.backends.tiers.fused import FusedTier
@@ -14,7 +15,6 @@ from neuroforest.backends.tiers.mixing import Mixer, choose_mixer
 from neuroforest.backends.tiers.one_path import one_path
 from neuroforest.backends.tiers.protocol import Call, Kernels, Products
 from neuroforest.backends.tiers.staged import StagedTier
-from neuroforest.backends.tiers.tensors import cast
 
 
 def _call_of(rows: Tensor, leaves: Tensor, gate: int, per_tree: bool) -> Call:

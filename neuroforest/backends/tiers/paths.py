@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from neuroforest.backends.tensors import cast, empty_if, wide_dtype
 from neuroforest.backends.tiers.protocol import SUBTREE_DEPTH, Call, Kernels
-from neuroforest.backends.tiers.tensors import cast, empty_if, wide_dtype
 
 
 def is_deep(call: Call) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from neuroforest.backends.tiers.tensors import cast
+from neuroforest.backends.tensors import cast
 
 
 class Splits:

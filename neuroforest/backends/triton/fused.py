@@ -10,8 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from neuroforest.backends.tensors import allows_tf32, cast
 from neuroforest.backends.tiers.protocol import Call, Forest, Gradients, Products
-from neuroforest.backends.tiers.tensors import cast
 from neuroforest.backends.triton import tiles
 from neuroforest.backends.triton.launch import is_hopper, kernel, launch_in_parts, own_part, own_steps
 from neuroforest.backends.triton.products import product
@@ -184,7 +184,7 @@ def _plan(x: Tensor, call: Call, dtype: torch.dtype, for_dx: bool = False) -> tu
     width = tiles.product_width(x.shape[1])
     # Except on Hopper, Triton spreads a product that is wider than tall over warps by column, cutting the walk apart.
     block_rows = max(BLOCK_ROWS, width) if for_dx and not is_hopper(x.device) else BLOCK_ROWS
-    exact = dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
+    exact = dtype == torch.float32 and not allows_tf32(dtype)
     tiling, counts = tiles.divide(call, block_rows, exact)
     launch_options = {"num_warps": block_rows // ROWS_PER_WARP, "num_stages": 2}
     return counts, {"F": x.shape[1], "WIDTH": width, "T": tiling, **launch_options}

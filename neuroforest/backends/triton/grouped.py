@@ -6,7 +6,8 @@ import torch
 import triton
 from torch import Tensor
 
-from neuroforest.backends.grouped import GroupedProducts, allows_tf32, later_pieces, later_sums
+from neuroforest.backends.grouped import GroupedProducts, later_pieces, later_sums
+from neuroforest.backends.tensors import allows_tf32
 from neuroforest.backends.triton import grouped_kernels as kernels
 from neuroforest.backends.triton.launch import divide_up, launch
 
@@ -22,7 +23,7 @@ def _settings(operand: Tensor, columns: int) -> dict[str, Any]:
         "M": side,
         "N": min(side, max(16, triton.next_power_of_2(columns))),
         "K": TILE_ROW_BYTES // operand.itemsize,
-        "PRECISION": "tf32" if allows_tf32(operand) else exact,
+        "PRECISION": "tf32" if allows_tf32(operand.dtype) else exact,
         "num_warps": side // 16,
         "num_stages": 3,
     }

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neuroforest.backends.tiers.tensors import wide_dtype
+from neuroforest.backends.tensors import wide_dtype
 
 PROGRAMS_PER_MULTIPROCESSOR = 4
 FEWEST_STEPS = 2  # per part, since each part costs a partial sum

@@ -1,4 +1,4 @@
-"""Small conversions that every tier needs."""
+"""Small conversions and rules of precision that back ends share."""
 
 from typing import overload
 
@@ -7,7 +7,13 @@ from torch import Tensor
 
 
 def wide_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype of sums over such a tensor."""
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def allows_tf32(dtype: torch.dtype) -> bool:
+    # The older allow_tf32 raises once this setting has been used.
+    return dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 @overload
