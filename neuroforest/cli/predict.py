@@ -79,7 +79,9 @@ def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[t
     else:
         raise ValueError(f"the model takes arrays of shape {encoder.source_shape}, and {args.data} is a table")
 
-    with open_table(Path(args.data), later_format(from_flags(FileFormat, args), predictor.layout)) as table:
+    with open_table(
+        Path(args.data), later_format(from_flags(FileFormat, args, for_prediction=True), predictor.layout)
+    ) as table:
         for note in table.notes:
             print(f"neuroforest: {note}", file=sys.stderr)
         columns = locate(table, predictor.layout, names)

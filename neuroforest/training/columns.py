@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,10 +78,13 @@ class CategoryColumn:
             unseen = [0.0] * numbers.shape[1]
             numbers[:] = np.array([self.rates.get(category, unseen) for category in categories])[codes]
 
-    def encode_out_of_fold(self, column: pd.Series, outcomes: np.ndarray, numbers: np.ndarray) -> None:
-        """Rates for the training rows, from other rows alone: a row's own target must not be its input."""
+    def encode_out_of_fold(
+        self, column: pd.Series, outcomes: np.ndarray, groups: np.ndarray | None, numbers: np.ndarray
+    ) -> None:
+        """Rates for the training rows, from other rows and groups alone: a row's own target must not be its input."""
         codes, categories = as_categories(column)
-        folds = np.random.default_rng(0).permutation(len(codes)) % RATE_FOLDS
+        units = np.arange(len(codes)) if groups is None else pd.factorize(groups)[0]
+        folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % RATE_FOLDS
         for fold in range(RATE_FOLDS):
             inside = folds == fold
             numbers[inside] = _rates(codes[~inside], outcomes[~inside], len(categories))[codes[inside]]
@@ -134,8 +139,10 @@ class TableEncoder:
         ends = widths.cumsum(axis=0) + np.array([0, self.numbers])
         return [(slice(a - m, a), slice(b - n, b)) for (a, b), (m, n) in zip(ends.tolist(), widths.tolist())]
 
-    def encode(self, table: pd.DataFrame, outcomes: np.ndarray | None = None) -> np.ndarray:
-        """Features [N, F]. Give `outcomes` for the rows that the encoder was fitted on."""
+    def encode(
+        self, table: pd.DataFrame, outcomes: np.ndarray | None = None, groups: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Features [N, F]. Give `outcomes` and any `groups` for the rows that the encoder was fitted on."""
         absent = [column.name for column in self.columns if column.name not in table]
         if absent:
             raise ValueError(f"the model needs columns that are not there: {', '.join(absent)}")
@@ -143,7 +150,7 @@ class TableEncoder:
         for column, (numbers, flags) in zip(self.columns, self.spans()):
             column.encode(table[column.name], features[:, numbers], features[:, flags])
             if outcomes is not None and isinstance(column, CategoryColumn) and column.rates:
-                column.encode_out_of_fold(table[column.name], outcomes, features[:, numbers])
+                column.encode_out_of_fold(table[column.name], outcomes, groups, features[:, numbers])
         return np.ascontiguousarray(features)
 
 
@@ -182,9 +189,15 @@ def as_categories(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _category_text(value: Any) -> str:
+    """One spelling, whether the value came through our reader or the user's."""
     if pd.isna(value):
         return MISSING
     text = str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+    text = unicodedata.normalize("NFC", text.replace("\xa0", " ")).strip()
+    if text == "?":
+        return MISSING
+    if whole := re.fullmatch(r"(-?\d+)\.0+", text):
+        return whole[1]
     return text.lower() if text.lower() in ("true", "false") else text  # spreadsheets save TRUE
 
 

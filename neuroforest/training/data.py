@@ -24,6 +24,17 @@ class Layout:
     header: bool
     missing: list[str]
     date_format: str | None
+    decimal: str | None = None  # None if the file had nothing to tell by
+
+    def names_by_order(self, width: int, source: object) -> list[str]:
+        """The names of `width` unnamed columns: the training file's, with or without its target."""
+        for names in (self.columns, [name for name in self.columns if name != self.target]):
+            if len(names) == width:
+                return names
+        raise ValueError(
+            f"{source} has {width} columns. With no header to match them by, it needs the "
+            f"training file's {len(self.columns)} in their order (for predict, the target may be left out)"
+        )
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from neuroforest.training.data import Dataset, Inputs, Kind, Rows, Task
 
 MOST_CLASSES = 10_000
 RATED_CLASSES = 16
+BRIGHT_BYTE = 32  # no image on a scale of 0 to 1 comes near it
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class ArrayEncoder:
         array = _as_array(inputs, self.columns)
         if list(array.shape[1:]) != self.source_shape:
             raise ValueError(f"the model takes rows of shape {self.source_shape}, not {list(array.shape[1:])}")
+        if array.ndim == 4 and array.size:
+            self._check_pixel_scale(array)
         if array.dtype == np.uint8 and (self.offsets, self.scales, self.flatten) == ([0], [255], False):
             return np.require(array, requirements=["C", "W"])
         array = array.reshape(-1, *self.shape)
@@ -65,6 +68,13 @@ class ArrayEncoder:
         scaled /= np.reshape(self.scales, by_channel)
         np.nan_to_num(scaled, copy=False)
         return squash(scaled) if self.flatten else scaled
+
+    def _check_pixel_scale(self, images: np.ndarray) -> None:
+        usual = np.max(np.add(self.offsets, self.scales))
+        if usual > BRIGHT_BYTE and images.dtype.kind == "f" and 0 < images.max() <= 1:
+            raise ValueError("the model learnt from pixels of 0 to 255, and these are 0 to 1: multiply them by 255")
+        if usual <= 2 and images.dtype == np.uint8 and images.max() > BRIGHT_BYTE:
+            raise ValueError("the model learnt from pixels of 0 to 1, and these are bytes: divide them by 255")
 
 
 @dataclass(frozen=True)
@@ -116,7 +126,9 @@ class Encoder:
     def encode(self, dataset: Dataset, *, training: bool = False) -> Rows:
         """Rows on the CPU. `training` says that the encoder was fitted on these very rows."""
         if training and isinstance(self.inputs, TableEncoder):
-            x = torch.from_numpy(self.inputs.encode(as_table_or_array(dataset.inputs), _outcomes(dataset)))
+            x = torch.from_numpy(
+                self.inputs.encode(as_table_or_array(dataset.inputs), _outcomes(dataset), dataset.groups)
+            )
         else:
             x = self.encode_inputs(dataset.inputs)
         if self.classes is None:

@@ -67,7 +67,10 @@ def fit(
 def fit_encoder(dataset: Dataset, options: Options) -> Encoder:
     recipe_type = recipe_for(options)
     if dataset.regression and not recipe_type.regresses:
-        raise ValueError(f"the {recipe_type.name} model only classifies, and the target holds quantities")
+        raise ValueError(
+            f"the {recipe_type.name} model only classifies, and the target holds quantities. "
+            "If they are classes, pass --task classification"
+        )
     if len(dataset) < 2:
         raise ValueError(f"training needs at least 2 rows; got {len(dataset)} sample(s)")
     return Encoder.fit(dataset, recipe_type.kinds)

@@ -37,10 +37,13 @@ class Options:
 def checked_values(options: Options) -> dict[str, Any]:
     """The options as plain Python values. One of the wrong type or out of range raises ValueError."""
     types = get_type_hints(type(options))
-    return {
-        spec.name: _checked(spec.name, getattr(options, spec.name), types[spec.name], spec.metadata)
-        for spec in fields(options)
-    }
+    values = {}
+    for spec in fields(options):
+        value = getattr(options, spec.name)
+        values[spec.name] = _checked(
+            spec.name, spec.default if value is None else value, types[spec.name], spec.metadata
+        )
+    return values
 
 
 def _checked(name: str, value: Any, kind: Any, limits: Any) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -47,6 +48,8 @@ class Predictor:
 
     def predict(self, inputs: Inputs) -> np.ndarray:
         """Probabilities [N, classes] in the order of `encoder.classes`, or values [N]."""
+        if isinstance(inputs, np.ndarray) and inputs.ndim == 2 and self.layout.columns:
+            inputs = pd.DataFrame(inputs, columns=self.layout.names_by_order(inputs.shape[1], "the array"), copy=False)
         starts = range(0, len(inputs), ROWS_ENCODED_AT_ONCE)
         parts = (take_rows(inputs, slice(start, start + ROWS_ENCODED_AT_ONCE)) for start in starts)
         outputs = [self.outputs(self.encoder.encode_inputs(part)) for part in parts]

@@ -39,19 +39,28 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, test: s
     if is_table_file(source):
         dataset = _read_table(Path(source), options)
         return dataset if test is None else _with_test_table(dataset, test, options)
-    if options.target or options.group or options.weight or options.drop:
-        raise ValueError(f"{source} has no named columns for --target, --group, --weight or --drop to choose")
+    if any([options.target, options.group, options.weight, options.drop, options.categorical, options.numeric]):
+        raise ValueError(f"{source} has no named columns for options such as --target or --drop to choose")
     dataset = read_arrays(source)
     if test is not None:
         other = read_arrays(test)
         dataset = replace(dataset, test=other.test or other)
-    regression = _are_quantities(dataset.targets) if options.regression is None else options.regression
-    for part in filter(None, (dataset, dataset.test)):
+    if dataset.test and dataset.test.inputs.shape[1:] != dataset.inputs.shape[1:]:
+        shapes = [list(part.inputs.shape[1:]) for part in (dataset, dataset.test)]
+        raise ValueError(f"the training rows have shape {shapes[0]}, but the test rows {shapes[1]}")
+    regression = options.regression
+    if regression is None:  # images and signals with whole-number labels have classes, however many
+        is_table = dataset.inputs.ndim == 2 and dataset.targets.dtype.kind in "iu"
+        regression = _are_quantities(dataset.targets.astype(float) if is_table else dataset.targets)
+
+    def checked(part: Dataset) -> Dataset:
         if regression and part.targets.dtype.kind not in "biuf":
             raise ValueError(f"regression needs numbers, and the targets of {source} are text")
         if part.targets.dtype.kind == "f" and not np.isfinite(part.targets).all():
             raise ValueError(f"the targets of {source} hold NaN or infinity")
-    return replace(dataset, regression=regression, signal=options.signal)
+        return replace(part, targets=part.targets.astype(float), regression=True) if regression else part
+
+    return replace(checked(dataset), test=dataset.test and checked(dataset.test), signal=options.signal)
 
 
 def is_table_file(source: str | Path) -> bool:
@@ -72,8 +81,9 @@ def later_format(format: FileFormat, layout: Layout) -> FileFormat:
     """`format` for a test or prediction file, with what the training file has settled."""
     return replace(
         format,
-        header=False if format.header is None and not layout.header else format.header,
-        known_names=layout.columns,
+        expects_header=layout.header,
+        known_names=layout.columns if layout.header else (),
+        known_decimal=layout.decimal,
         missing=[*layout.missing, *format.missing],
         date_format=format.date_format or layout.date_format,
     )
@@ -87,14 +97,10 @@ def locate(table: Table, layout: Layout, wanted: Sequence[str]) -> dict[str, int
         if absent:
             raise ValueError(f"{table.path} lacks the columns {_listed(absent)}; it has {_listed(table.names)}")
         return {name: index for name, index in found.items() if index is not None}
-    without_target = [name for name in layout.columns if name != layout.target]
-    for names in (layout.columns, without_target):
-        if len(names) == len(table.names) and set(wanted) <= set(names):
-            return {name: names.index(name) for name in wanted}
-    raise ValueError(
-        f"{table.path} has {len(table.names)} columns. With no header to match them by, it needs the "
-        f"training file's {len(layout.columns)} in their order (for predict, the target may be left out)"
-    )
+    names = layout.names_by_order(len(table.names), table.path)
+    if not set(wanted) <= set(names):
+        raise ValueError(f"{table.path} has {len(names)} columns, and needs the target too")
+    return {name: names.index(name) for name in wanted}
 
 
 def column_index(table: Table, name: str, flag: str) -> int:
@@ -120,6 +126,8 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
         others = [index for index in range(len(table.names)) if index not in dropped | grouping | weighing]
         (target,) = named("--target", options.target) or {_last_filled(table, others)}
         inputs = [index for index in others if index != target]
+        if not inputs:
+            raise ValueError(f"{path} has no column left to learn from, only the target")
         identifiers = {i for i in inputs if _IDENTIFIER_NAME.fullmatch(table.names[i])} - as_numbers
         numeric = table.find_numeric([i for i in inputs if i not in as_text | identifiers], required=as_numbers)
         frame = table.frame({table.names[index]: index for index in inputs}, {table.names[index] for index in numeric})
@@ -128,10 +136,12 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
         for index in sorted(set(inputs) - as_text - as_numbers):
             name = table.names[index]
             if _is_identifier(frame[name], named_so=index in identifiers, leads=index == 0, header=table.header):
-                notes.append(f"dropped {name!r}: an identifier (--numeric or --categorical keeps it)")
+                notes.append(f"dropped {name!r}: an identifier (--numeric keeps one that holds numbers)")
                 del frame[name]
         targets, regression = _read_targets(table, target, options.regression)
-        layout = Layout(table.names, table.names[target], table.header, list(options.missing), options.date_format)
+        layout = Layout(
+            table.names, table.names[target], table.header, list(options.missing), options.date_format, table.decimal
+        )
         dataset = Dataset(
             frame,
             targets,

@@ -1,5 +1,7 @@
 """What a run tells the user: what it understood of the data, and how it did."""
 
+import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -34,8 +36,11 @@ def summarize_result(metrics: dict[str, Any], scores: dict[str, Any], out: Path 
 
 def print_lines(lines: list[tuple[str, str]]) -> None:
     width = max(10, *(len(topic) for topic, _ in lines))
-    for topic, text in lines:
-        print(f"{topic:<{width}}", text.replace("\n", "\n" + " " * (width + 1)), flush=True)
+    try:
+        for topic, text in lines:
+            print(f"{topic:<{width}}", text.replace("\n", "\n" + " " * (width + 1)), flush=True)
+    except BrokenPipeError:  # nobody is reading, but the model is still wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def listed(items: Sequence[str], most: int = 12) -> str:

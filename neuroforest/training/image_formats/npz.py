@@ -11,7 +11,7 @@ from neuroforest.training.image_formats.layout import channels_first
 
 INPUT_NAMES = ("x", "images", "inputs", "data", "arr_0")
 LABEL_NAMES = ("y", "labels", "targets", "target", "arr_1")
-TRAIN_PATTERNS = ("{}", "{}_train", "train_{}")
+TRAIN_PATTERNS = ("{}_train", "train_{}", "{}")  # beside x_train, a plain x may hold the test rows too
 TEST_PATTERNS = ("{}_test", "test_{}")
 
 
@@ -26,12 +26,14 @@ def read(path: Path, labelled: bool) -> list[Dataset]:
         label_name = _first_present(arrays, patterns, LABEL_NAMES)
         if label_name is None and labelled:
             raise ValueError(f"{path} has no labels (such as y) for {name}; it holds {', '.join(arrays)}")
-        labels = np.zeros(len(inputs), np.int64) if label_name is None else arrays[label_name]
+        labels: np.ndarray = np.zeros(len(inputs), np.int64) if label_name is None else arrays[label_name]
         if labels.shape[1:] == (1,):
             labels = labels[:, 0]
         if labels.ndim != 1:
             raise ValueError(f"{label_name} in {path} must hold one label per row, but has shape {list(labels.shape)}")
-        parts.append(Dataset(inputs, labels.astype(str) if labels.dtype.kind == "S" else labels))
+        if labels.dtype.kind not in "biufSU":
+            raise ValueError(f"{label_name} in {path} must hold numbers or text, but is {labels.dtype}")
+        parts.append(Dataset(inputs, np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels))
     if not parts:
         raise ValueError(f"{path} must hold x and y, or x_train, y_train, x_test and y_test; it holds {list(arrays)}")
     return parts

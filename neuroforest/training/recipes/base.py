@@ -38,6 +38,10 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
         given = replace(options, **checked_values(options))
         chosen = {name: value for name, value in self.defaults(given).items() if getattr(given, name) is None}
         self.options = replace(given, **chosen)
+        if given.patience and not self.options.validation:
+            if given.validation is not None:
+                raise ValueError("patience stops by the validation error, so validation must be above 0")
+            self.options = replace(self.options, validation=0.1)
 
     # Building
 

@@ -1,5 +1,6 @@
 """What a table's cells mean, as DuckDB macros. Every file is first read as text."""
 
+import re
 from collections.abc import Sequence
 
 import duckdb
@@ -30,9 +31,17 @@ CREATE MACRO looks_like_date(cell) AS
 
 def define_cell_macros(database: duckdb.DuckDBPyConnection, missing: Sequence[str]) -> None:
     database.execute("SET TimeZone = 'UTC'")
-    database.execute("SET VARIABLE empty_text = ?", [[*EMPTY_TEXT, *missing]])
+    database.execute(
+        "SET VARIABLE empty_text = ?", [[*EMPTY_TEXT, *(form for text in missing for form in _spellings(text))]]
+    )
     database.execute("SET VARIABLE empty_number = ?", [list(EMPTY_NUMBER)])
     database.execute(_MACROS)
+
+
+def _spellings(text: str) -> list[str]:
+    """A column with decimals spells -999 as -999.0."""
+    whole = re.fullmatch(r"([+-]?\d+)([.,]0+)?", text)
+    return [whole[1], *(whole[1] + mark + "0" * zeros for mark in ".," for zeros in range(1, 9))] if whole else [text]
 
 
 def trimmed(cell: str) -> str:
@@ -41,12 +50,14 @@ def trimmed(cell: str) -> str:
     return f"CASE WHEN list_contains(getvariable('empty_text'), {trim}) THEN NULL ELSE {trim} END"
 
 
-def as_number(cell: str, decimal: str, date_format: str | None) -> str:
-    """SQL for a cell's number, or its date in days from 1970, or NULL."""
+def as_number(cell: str, decimal: str | None, date_format: str | None, *, truth: bool) -> str:
+    """SQL for a cell's number, or its date in days from 1970, or NULL. With `truth`, true is 1 and false 0."""
     reading = f"with_{'comma' if decimal == ',' else 'point'}(bare({cell}))"
     readings = [f"CASE WHEN NOT regexp_matches({cell}, '^[A-Za-z]') THEN coalesce({reading}, as_days({cell})) END"]
-    if decimal == ".":  # the common case, and the quickest
+    if decimal != ",":  # the common case, and the quickest
         readings.insert(0, f"try_cast({cell} AS DOUBLE)")
     if date_format:
-        readings.append(f"epoch(try_strptime({cell}, {duckdb.ConstantExpression(date_format)})) / 86400")
+        readings.insert(0, f"epoch(try_strptime({cell}, {duckdb.ConstantExpression(date_format)})) / 86400")
+    if truth:
+        readings.append(f"CASE lower({cell}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END")
     return f"coalesce({', '.join(readings)})"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import re
 import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from neuroforest.training.tables.cells import trimmed
 DELIMITERS = "\t;,|"  # the comma comes late: it is also a decimal mark
 MOST_TITLE_LINES = 20
 _PADDED_TITLE = re.compile(r'("[^"]*"|[^,;\t]*[^\W\d][^,;\t]*)[,;\t]{2,}\s*')  # as spreadsheets save one
+_OPENING_QUOTE = re.compile(r'(^|[,;\t|])"([^"]|"")*$')
 _DIALECT = """quote = '"', escape = '"', comment = ''"""
 _SNIFF = f"""
     SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv($file, {_DIALECT}, sample_size = 2048,
@@ -38,10 +40,11 @@ def load_delimited(
     encoding: str,
     delimiter: str | None,
     skip_rows: int | None,
+    keep_gap_rows: bool,
 ) -> tuple[Shape, list[str]]:
     """Fill the table `cells`, header included, with columns c0, c1... Also returns the title lines skipped."""
     plain = scratch / "plain.csv"
-    titles, first_lines = _copy_as_utf8(path, plain, encoding, skip_rows)
+    titles, first_lines = _copy_as_utf8(path, plain, encoding, skip_rows, keep_gap_rows)
     if not first_lines:
         raise ValueError(f"{path} holds no rows")
     most_titles = 0 if skip_rows is not None else min(MOST_TITLE_LINES, len(first_lines) // 2)
@@ -62,16 +65,16 @@ def load_delimited(
     return shape, titles + first_lines[: shape.title_lines]
 
 
-def _copy_as_utf8(path: Path, plain: Path, encoding: str, skip_rows: int | None) -> tuple[list[str], list[str]]:
+def _copy_as_utf8(
+    path: Path, plain: Path, encoding: str, skip_rows: int | None, keep_gap_rows: bool
+) -> tuple[list[str], list[str]]:
     """Copy with one kind of line end and no blank rows. Returns the titles left out and the first lines kept."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     titles: list[str] = []
     first_lines: list[str] = []
     try:
         with opener(path, "rt", encoding=encoding) as source, plain.open("w", encoding="utf-8") as copy:
-            for number, line in enumerate(source):
-                if not line.strip(" \t\n,;"):
-                    continue
+            for number, line in _filled_lines(source, keep_gap_rows):
                 if number < (skip_rows or 0) or (
                     skip_rows is None and not first_lines and _PADDED_TITLE.fullmatch(line)
                 ):
@@ -90,6 +93,22 @@ def _copy_as_utf8(path: Path, plain: Path, encoding: str, skip_rows: int | None)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is cut short or not a gzip file: {error}") from None
     return titles, first_lines
+
+
+def _filled_lines(lines: Iterable[str], keep_gap_rows: bool) -> Iterator[tuple[int, str]]:
+    """Numbered lines without the blank ones. `keep_gap_rows` keeps a row of empty cells between two others."""
+    previous, in_table, in_quotes = "", False, False
+    held: list[tuple[int, str]] = []
+    for number, line in enumerate(lines):
+        if in_quotes or line.strip(" \t\n,;"):
+            yield from held
+            yield number, line
+            previous, held = previous + line if in_quotes else line, []
+            in_table = in_table or not _PADDED_TITLE.fullmatch(line)
+            if line.count('"') % 2:  # a quote within a cell, as in 5", opens nothing
+                in_quotes = not in_quotes and bool(_OPENING_QUOTE.search(line))
+        elif keep_gap_rows and in_table and (marks := line.strip(" \n")) and previous.count(marks[0]) >= len(marks):
+            held.append((number, line))
 
 
 def _sniff(database: duckdb.DuckDBPyConnection, file: Path, delimiter: str | None, most_titles: int) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -31,6 +32,10 @@ class FileFormat:
     missing: Sequence[str] = ()
     date_format: str | None = None
     known_names: Sequence[str] = ()  # a first row that holds most of these is a header
+    known_decimal: str | None = None  # the mark to take where the file itself cannot tell
+    expects_header: bool = True
+    # Rows of nothing but gaps then count, so that output lines match them, and true and false are numbers.
+    for_prediction: bool = False
 
 
 @contextmanager
@@ -39,6 +44,8 @@ def open_table(path: Path, format: FileFormat) -> Iterator[Table]:
         raise ValueError(f"{path} does not exist")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip", ".json", ".jsonl", ".npy", ".pkl"):
         raise ValueError(f"{path}: {path.suffix} files are not read; save the table as CSV or Parquet")
+    if re.fullmatch(r"(%[dmyYHMS])+", format.date_format or ""):
+        raise ValueError(f"--date-format {format.date_format}: dates of digits alone cannot be told from numbers")
     with tempfile.TemporaryDirectory() as scratch:
         settings = {"temp_directory": scratch, "autoinstall_known_extensions": "false"}
         with duckdb.connect(config={**settings}) as database:
@@ -60,6 +67,7 @@ class Table:
         self.database, self.path, self.format = database, path, format
         self.notes: list[str] = []
         define_cell_macros(database, format.missing)
+        self.delimiter: str | None = None  # Parquet has none
         if path.suffix.lower() in (".parquet", ".pq"):
             self.header, names = True, self._load_parquet(scratch)
         else:
@@ -67,7 +75,7 @@ class Table:
         self.names = _distinct(names)
         self._drop_totals()
         self.rows: int = self._one("SELECT count(*) FROM cells")[0]
-        self.decimal = format.decimal or self._find_decimal_mark()
+        self.decimal = format.decimal or (self._find_decimal_mark() if self.delimiter else ".")
 
     def find_numeric(self, columns: Collection[int], *, required: Collection[int] = ()) -> set[int]:
         """Those of `columns` that hold numbers or dates. Stray text among numbers is an error."""
@@ -112,11 +120,19 @@ class Table:
             encoding=format.encoding,
             delimiter=format.delimiter,
             skip_rows=format.skip_rows,
+            keep_gap_rows=format.for_prediction,
         )
+        self.delimiter = shape.delimiter
         self.notes += [f"skipped a line above the table: {title[:60]!r}" for title in titles]
         first = list(self._one("SELECT as_text(COLUMNS(*)) FROM cells LIMIT 1"))
-        header = self._is_header(first, shape.header) if format.header is None else format.header
+        sniffed = shape.header and format.expects_header
+        header = self._is_header(first, sniffed) if format.header is None else format.header
         if not header:
+            if shape.title_lines and 0 < titles[-1].count(shape.delimiter) == shape.width - 2:  # as R writes it
+                raise ValueError(
+                    f"{self.path}: {titles[-1][:60]!r} looks like a header with one name fewer than there are columns. "
+                    "Name the first column too, or pass --skip-rows if it is a title"
+                )
             return False, [str(index) for index in range(shape.width)]
         self.database.execute("DELETE FROM cells WHERE rowid = 0")
         return True, [name or f"Unnamed: {index}" for index, name in enumerate(first)]
@@ -144,19 +160,25 @@ class Table:
             self.database.execute("DELETE FROM cells WHERE rowid = ?", [last_row])
             self.notes.append("skipped the row of totals at the end")
 
-    def _find_decimal_mark(self) -> str:
-        """The mark under which more cells are numbers. Cells like 1,234 alone cannot tell."""
+    def _find_decimal_mark(self) -> str | None:
+        """The mark under which more cells are numbers. Cells like 1,234 or 1.234 alone cannot tell."""
         cells = "(SELECT bare(unnest([*COLUMNS(*)])) AS cell FROM (FROM cells LIMIT $rows))"
-        with_point, with_comma, grouped = self._one(
+        with_point, with_comma, grouped, dotted = self._one(
             f"""SELECT count(with_point(cell)), count(with_comma(cell)),
-            any_value(cell) FILTER (contains(cell, ',') AND with_point(cell) != with_comma(cell)) FROM {cells}""",
+            any_value(cell) FILTER (contains(cell, ',') AND with_point(cell) != with_comma(cell)),
+            any_value(cell) FILTER (contains(cell, '.') AND with_point(cell) != with_comma(cell)) FROM {cells}""",
             {"rows": max(100, 200_000 // len(self.names))},
         )
-        if with_point == with_comma and grouped:
+        mark = None if with_point == with_comma else "," if with_comma > with_point else "."
+        # Between commas, a quoted "1,2" is as likely to be a list as a number.
+        doubtful = grouped if mark is None else dotted if mark == self.delimiter == "," else None
+        if doubtful and not self.format.known_decimal:
+            sign = "comma" if mark is None else "point"
             raise ValueError(
-                f"{self.path}: the comma in {grouped!r} may mark decimals or thousands; pass --decimal , or --decimal ."
+                f"{self.path}: the {sign} in {doubtful!r} may mark decimals or thousands; "
+                "pass --decimal , or --decimal ."
             )
-        return "," if with_comma > with_point else "."
+        return self.format.known_decimal if doubtful or mark is None else mark
 
     def _has_numbers_only(self, column: int, *, required: bool) -> bool:
         """False for a column of categories. Raises for one that is meant as numbers but holds other text."""
@@ -185,7 +207,7 @@ class Table:
         return False
 
     def _number(self, column: int) -> str:
-        return as_number(f"c{column}", self.decimal, self.format.date_format)
+        return as_number(f"c{column}", self.decimal, self.format.date_format, truth=self.format.for_prediction)
 
     def _one(self, query: str, parameters: object = None) -> tuple:
         return self.database.execute(query, parameters).fetchall()[0]

@@ -1,0 +1,131 @@
+"""Files for testing or prediction mean what the training file meant, or are refused."""
+
+import io
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from neuroforest.cli import main
+from neuroforest.sklearn import NeuralForestClassifier
+from neuroforest.training.predictor import Predictor
+from neuroforest.training.sources import ReadOptions, read_dataset
+
+QUICK = ["--epochs", "2", "--trees", "4", "--depth", "2", "--test-size", "0", "--out", "model"]
+ROWS = range(1, 41)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def written(text, name="data.csv"):
+    with open(name, "w") as file:
+        file.write(text)
+    return name
+
+
+@pytest.fixture
+def predict(capsys):
+    def predict(text, *flags):
+        capsys.readouterr()
+        status = main(["predict", "model", written(text, "new.csv"), *flags])
+        printed = capsys.readouterr()
+        return pd.read_csv(io.StringIO(printed.out)) if status == 0 else printed.err
+
+    return predict
+
+
+def train(text, *flags):
+    assert main(["train", written(text), *QUICK, *flags]) == 0
+
+
+def test_the_decimal_mark_is_remembered(predict):
+    train("km;l;y\n" + "".join(f"{row}.500;2,{row};{row * 100.5:.0f}\n" for row in ROWS))
+    assert predict("km;l\n8.500;2\n").equals(predict("km;l\n8500;2,0\n"))
+
+
+def test_each_row_gets_a_line_and_kept_text_stays_whole(predict):
+    train("a,b,y\n" + "".join(f"{row},{row % 3},{row % 2}\n" for row in ROWS))
+    found = predict('Report,,\n,,\na,b,note\n2,0,"one\n\ntwo"\n,,\n\n-2,0,5" nail\n,,\n', "--keep", "note")
+    assert found["note"].fillna("").tolist() == ["one\n\ntwo", "", '5" nail']
+    assert "one name fewer" in predict("a,b\n1,-2.5,3\n2,1.5,4\n3,0.5,1\n4,2.5,2\n")
+
+
+def test_numbered_columns_are_a_header(predict):
+    train("".join(f"{row},{row % 3},{row % 5},{row % 7},{row % 2}\n" for row in ROWS))
+    assert predict("0,1,2,3\n5,1,0,2\n").equals(predict("5,1,0,2\n"))
+
+
+def test_an_estimator_and_the_command_agree_on_categories_and_truth(predict):
+    text = "job,code,member\n" + "".join(f" {'ab?'[row % 3]},{row % 4}.0,{row % 5 > 1}\n" for row in ROWS)
+    table = pd.read_csv(io.StringIO(text), dtype={"code": str})
+    model = NeuralForestClassifier(trees=4, epochs=3, random_state=0).fit(table, np.arange(40) % 3)
+    model.predictor_.save("model")
+    found = predict(text.replace(".0", ""), "--probabilities")
+    np.testing.assert_allclose(found.iloc[:, 1:], model.predict_proba(table), atol=1e-5)
+
+
+def test_stated_gaps_and_dates_win_over_guesses():
+    text = "day,v,y\n2020/03/04,-999.0,a\n2020/13/04,1.5,b\n2020/14/04,2.5,a\n"
+    inputs = read_dataset(written(text), ReadOptions(missing=["-999"], date_format="%Y/%d/%m")).inputs
+    assert inputs["day"].diff().tolist()[1:] == [10, 1]
+    assert inputs["v"].isna().tolist() == [True, False, False]
+
+
+def test_a_list_in_quotes_does_not_turn_decimals_into_thousands():
+    with pytest.raises(ValueError, match="--decimal"):
+        read_dataset(written('w,opts,y\n1.250,"1,2",a\n2.125,"2,3",b\n3.500,"1,3",a\n'))
+
+
+def test_an_npz_never_trains_on_its_test_rows():
+    x, y = np.random.default_rng(0).normal(size=(50, 3)), np.linspace(-900, 900, 50, dtype=np.float16)
+    np.savez("data.npz", x=x, y=y, x_train=x[:30], y_train=y[:30], x_test=x[30:], y_test=y[30:])
+    dataset = read_dataset("data.npz")
+    assert (len(dataset), len(dataset.test), dataset.targets.dtype) == (30, 20, np.float64)
+
+
+def test_arrays_of_another_width_or_scale_are_refused():
+    images = np.random.default_rng(0).integers(0, 256, (20, 1, 4, 4), dtype=np.uint8)
+    for inputs, other, message in [
+        (images, images / 255, "multiply them by 255"),
+        (images / 255, images, "divide them by 255"),
+        (images[:, 0, 0], images[:, 0].reshape(20, 16), "has 16 columns"),
+    ]:
+        NeuralForestClassifier(trees=2, epochs=1).fit(inputs, np.arange(20) % 2).predictor_.save("model")
+        with pytest.raises(ValueError, match=message):
+            Predictor.load("model").predict(other)
+
+
+def test_every_category_of_a_categorical_table_is_trained_on():
+    cities = pd.DataFrame({"city": [f"city {row % 40}" for row in range(320)]})
+    labels = np.random.default_rng(0).integers(0, 2, 40)[np.arange(320) % 40]
+    assert (
+        NeuralForestClassifier(trees=16, depth=4, epochs=20, random_state=0).fit(cities, labels).score(cities, labels)
+        == 1
+    )
+
+
+def test_category_rates_do_not_leak_across_groups():
+    labels = np.random.default_rng(0).integers(0, 2, 150)
+    rows = "".join(f"g{row % 150},c{row % 150},{row % 7},{labels[row % 150]}\n" for row in range(1200))
+    train("group,code,v,y\n" + rows, "--group", "group", "--epochs", "8")
+    assert max(epoch["validation_accuracy"] for epoch in Predictor.load("model").history) < 0.8
+
+
+def test_patience_brings_validation_rows():
+    train("a,y\n" + "".join(f"{row % 9},{row % 2}\n" for row in ROWS), "--patience", "1")
+    assert "validation_error" in Predictor.load("model").history[0]
+
+
+def test_training_goes_on_when_nobody_reads_its_output():
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    data = written("a,y\n" + "".join(f"{row % 9},{row % 2}\n" for row in ROWS))
+    subprocess.run([sys.executable, "-m", "neuroforest", "train", data, *QUICK], stdout=write_end, check=True)
+    os.close(write_end)
+    assert Predictor.load("model").encoder.classes == ["0", "1"]
