@@ -6,7 +6,6 @@ Both are a few small torch calls, the same on every back end.
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from neuroforest.backends.tensors import wide_dtype
@@ -44,11 +43,12 @@ def dirac(condition: Tensor, *, alpha: float = 1000.0, surrogate: str = "own_bra
     return (sides + zero_with_slope).to(condition.dtype)
 
 
-def _sum_by_cell(values: Tensor, cells: Tensor, count: int) -> Tensor:
-    """In fp64, which counts past 2^24 rows and hides the order of a GPU's atomic additions."""
-    wide = values if values.is_mps else values.double()
-    sums = wide.new_zeros((count, wide.shape[1])).scatter_add(0, cells[:, None].expand_as(wide), wide)
-    return sums.to(values.dtype)
+def _sum_by_cell(values: Tensor, cells: Tensor, count: int, classes: int) -> Tensor:
+    """[..., K] gives [count, K, classes]. fp64 counts past 2^24 rows, and hides the order of a GPU's atomic adds."""
+    width = values.shape[-1]
+    wide = (values.float() if values.is_mps else values.double()).reshape(-1, width)
+    sums = wide.new_zeros((count * classes, width)).scatter_add(0, cells.reshape(-1, 1).expand_as(wide), wide)
+    return sums.to(wide_dtype(values)).view(count, classes, width).mT
 
 
 def _negative_entropy(counts: Tensor) -> Tensor:
@@ -89,20 +89,20 @@ def information_gain(
     if count < 1 or classes < 1:
         raise ValueError(f"count and classes must be at least 1, got {count} and {classes}")
 
-    left_right_all = F.pad(sides.to(wide_dtype(sides)), (0, 1), value=1.0)
+    sides_and_all = [sides.to(wide_dtype(sides)), torch.ones_like(sides[..., :1])]
     if weights is not None:
         check_shape("weights", weights, labels.shape, "labels.shape")
-        left_right_all = left_right_all * weights[..., None]
+        sides_and_all = [values * weights[..., None] for values in sides_and_all]
     # A label out of range would land in another node's cell. The cell past the end is refused on every device.
     in_range = (labels == labels.clamp(0, classes - 1)) & (nodes == nodes.clamp(0, count - 1))
     cells = torch.where(in_range, nodes * classes + labels, count * classes)
     try:
-        table = _sum_by_cell(left_right_all.reshape(-1, 3), cells.reshape(-1), count * classes)
+        # One sum over both would be sliced in backward, which torch 2.11 fails to compile for the CPU.
+        counts, reached = [_sum_by_cell(values, cells, count, classes) for values in sides_and_all]
     except RuntimeError as error:
         if "out of bounds" not in str(error):
             raise
         raise IndexError(f"labels must be from 0 to {classes - 1}, and nodes from 0 to {count - 1}") from None
-    counts, reached = table.view(count, classes, 3).mT.split([2, 1], 1)
 
     total = _negative_entropy(counts).sum(-1)
     if balance:
