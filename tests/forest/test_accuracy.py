@@ -21,7 +21,7 @@ class Eager(Case):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("features, depth, outputs", [(32, 4, 1), (64, 6, 10), (16, 8, 2), (300, 5, 3), (20, 5, 40)])
+@pytest.mark.parametrize("features, depth, outputs", [(32, 4, 1), (64, 6, 10), (16, 8, 2), (300, 5, 3), (500, 5, 40)])
 def test_16_bit_error_is_no_worse_than_eager(target, dtype, features, depth, outputs):
     if dtype not in target.dtypes:
         pytest.skip(f"no {dtype} here")

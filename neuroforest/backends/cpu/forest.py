@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from neuroforest.backends.cpu import forest_bfloat16
 from neuroforest.backends.cpu.runtime import launch, native
-from neuroforest.backends.shapes import forest_sizes, output_shape
+from neuroforest.backends.shapes import forest_sizes, output_dtype, output_shape
 
 Autocast = torch.dtype | None
 Kept = list[Tensor] | None
@@ -62,6 +63,14 @@ def _backward(
     return grads
 
 
+def _in_bfloat16(weight: Tensor, bias: Tensor | None, leaves: Tensor, gate: int) -> forest_bfloat16.Bfloat16Forest:
+    def reach_backward(grad: Tensor, logits: Tensor) -> Any:
+        return leaf_reach_backward(grad, logits, gate, None, [True], ())[0]
+
+    reach = partial(leaf_reach_forward, gate=gate, autocast=None, kept=None)
+    return forest_bfloat16.Bfloat16Forest(weight, bias, leaves, reach, reach_backward)
+
+
 def forest_forward(
     x: Tensor,
     weight: Tensor,
@@ -73,6 +82,8 @@ def forest_forward(
     autocast: Autocast,
     kept: Kept,
 ) -> Tensor:
+    if forest_bfloat16.suits(x, leaves, tree_weights, gate, per_tree, autocast or x.dtype):
+        return _in_bfloat16(weight, bias, leaves, gate).forward(x, kept).to(output_dtype(x, autocast))
     return _forward(AFFINE, (x, weight, bias, leaves, tree_weights), gate, per_tree, autocast, kept)
 
 
@@ -89,6 +100,8 @@ def forest_backward(
     needs: Sequence[bool],
     kept: Sequence[Tensor],
 ) -> Grads:
+    if forest_bfloat16.suits(x, leaves, tree_weights, gate, per_tree, autocast or x.dtype):
+        return _in_bfloat16(weight, bias, leaves, gate).backward(grad, x, needs, kept)
     return _backward(AFFINE, grad, (x, weight, bias, leaves, tree_weights), gate, per_tree, needs, kept)
 
 
