@@ -16,6 +16,7 @@ LAYERS = {
     "NeuralForest": partial(nn.NeuralForest, FEATURES, 10, trees=32, depth=5),
     "NeuralForest probability": partial(nn.NeuralForest, FEATURES, 10, trees=32, depth=5, leaves="probability"),
     "ObliviousForest": partial(nn.ObliviousForest, FEATURES, 3, trees=128, depth=6),
+    "BoostedForest": partial(nn.BoostedForest, FEATURES, 10, trees=32, depth=5, heads=2),
 }
 
 
