@@ -23,7 +23,7 @@ def grouped_linear(
     group_of_tile = group_of_tile.clamp(max=groups - 1)
 
     index = torch.arange(count, device=rows.device)
-    group_of_row = torch.searchsorted(offsets, index, right=True) - 1
+    group_of_row = torch.searchsorted(offsets.contiguous(), index, right=True) - 1
     padding_before = (tile_ends - tiles_in_group) * height - offsets[:-1]
     slots = index + padding_before.index_select(0, group_of_row)
 

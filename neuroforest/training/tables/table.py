@@ -162,11 +162,16 @@ class Table:
 
     def _find_decimal_mark(self) -> str | None:
         """The mark under which more cells are numbers. Cells like 1,234 or 1.234 alone cannot tell."""
-        cells = "(SELECT bare(unnest([*COLUMNS(*)])) AS cell FROM (FROM cells LIMIT $rows))"
+        # Most cells are plainly like 1.25 or have no mark at all, and are spared the slow macros.
         with_point, with_comma, grouped, dotted = self._one(
-            f"""SELECT count(with_point(cell)), count(with_comma(cell)),
-            any_value(cell) FILTER (contains(cell, ',') AND with_point(cell) != with_comma(cell)),
-            any_value(cell) FILTER (contains(cell, '.') AND with_point(cell) != with_comma(cell)) FROM {cells}""",
+            r"""WITH sample AS (
+                SELECT raw, regexp_full_match(raw, '-?\d+\.(\d\d?|\d{4,})') AS plain
+                FROM (SELECT unnest([*COLUMNS(*)]) AS raw FROM (FROM cells LIMIT $rows))
+                WHERE contains(raw, '.') OR contains(raw, ','))
+            SELECT (SELECT count(*) FROM sample WHERE plain) + count(with_point(cell)), count(with_comma(cell)),
+                any_value(cell) FILTER (contains(cell, ',') AND with_point(cell) != with_comma(cell)),
+                any_value(cell) FILTER (contains(cell, '.') AND with_point(cell) != with_comma(cell))
+            FROM (SELECT bare(raw) AS cell FROM sample WHERE NOT plain)""",
             {"rows": max(100, 200_000 // len(self.names))},
         )
         mark = None if with_point == with_comma else "," if with_comma > with_point else "."
