@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         if (error.name or "").split(".")[0] not in TRAIN_EXTRA:
             raise
-        return _fail(f"`{command}` needs {error.name}. Install the train extra: pip install 'neuroforest[train]'")
+        return _fail(f"`{command}` needs {error.name}. In neuroforest's source folder, run: pip install '.[train]'")
     except BrokenPipeError:  # the reader, such as head, has all it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

@@ -187,4 +187,4 @@ def test_without_the_train_extra_info_works_and_train_says_what_to_install(run, 
     for name in TRAIN_EXTRA:
         monkeypatch.setitem(sys.modules, name, None)
     assert run("info") == describe() + "\n"
-    assert "neuroforest[train]" in run("train", "digits", succeeds=False)
+    assert "pip install '.[train]'" in run("train", "digits", succeeds=False)
