@@ -26,9 +26,8 @@ def divide_up(count: int, size: int) -> int:
 
 
 def launch(function: Any, grid: tuple[int, ...], first: Tensor, *arguments: Any, **options: Any) -> None:
-    """Triton launches on the current device, whichever the tensors are on. Only grid[0] may pass 65,535."""
-    with torch.cuda.device_of(first):
-        function[grid](first, *arguments, **options)
+    """On the current device, which `Op` has made the tensors' own. Only grid[0] may pass 65,535."""
+    function[grid](first, *arguments, **options)
 
 
 @cache
