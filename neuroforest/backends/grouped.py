@@ -18,6 +18,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tensors import wide_dtype
 
 WANTED_BLOCKS = 256  # about two for each multiprocessor of a large GPU
@@ -40,7 +41,7 @@ class LaterSums(NamedTuple):
 def later_sums(rows: int, tiles: int, grads: Sequence[Tensor | None]) -> LaterSums:
     """Pieces just short enough to fill a GPU when all rows are in one group, whose gradients have `tiles` tiles."""
     wanted = [grad for grad in grads if grad is not None]
-    span = max(SHORTEST_SPAN, -(-rows // (max(1, WANTED_BLOCKS // tiles) * SPAN_MULTIPLE)) * SPAN_MULTIPLE)
+    span = max(SHORTEST_SPAN, divide_up(rows, max(1, WANTED_BLOCKS // tiles) * SPAN_MULTIPLE) * SPAN_MULTIPLE)
     count, size = later_pieces(rows, span), sum(grad.numel() for grad in wanted) // len(wanted[0])
     return LaterSums(span, wanted[0].new_empty((count, size)), wanted[0].new_empty(count, dtype=torch.int64))
 

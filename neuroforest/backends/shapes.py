@@ -27,6 +27,10 @@ class ForestSizes(NamedTuple):
     outputs: int
 
 
+def divide_up(count: int, size: int) -> int:
+    return -(-count // size)
+
+
 def forest_sizes(rows: Tensor, leaves: Tensor) -> ForestSizes:
     *heads, trees, count, outputs = leaves.shape
     return ForestSizes(rows.shape[0], heads[0] if heads else 1, trees, count.bit_length() - 1, outputs)

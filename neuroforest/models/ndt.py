@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neuroforest import ops
+from neuroforest.backends.tensors import wide_dtype
 from neuroforest.models.ndt_nodes import Network, NodeMLPs, NodeModules, reset_all
 from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape, check_tensor
 from neuroforest.ops.indices import as_indices
@@ -111,7 +112,7 @@ class NeuralDecisionTree(nn.Module):
         labels = labels.reshape(-1)
         descent = self._descend(rows, detour=not self.training)
         logits = self._logits(descent)
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        logits = logits.to(wide_dtype(logits))
         if weights is None:
             error = F.cross_entropy(logits, labels)
         else:

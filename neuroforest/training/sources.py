@@ -12,6 +12,7 @@ import pandas as pd
 
 from neuroforest.training.data import Dataset, Layout
 from neuroforest.training.images import read_images
+from neuroforest.training.summary import listed
 from neuroforest.training.tables import FileFormat, Table, open_table
 from neuroforest.training.tables.cells import EMPTY_NUMBER
 
@@ -95,7 +96,7 @@ def locate(table: Table, layout: Layout, wanted: Sequence[str]) -> dict[str, int
         found = {name: _find_name(table.names, name) for name in wanted}
         absent = [name for name, index in found.items() if index is None]
         if absent:
-            raise ValueError(f"{table.path} lacks the columns {_listed(absent)}; it has {_listed(table.names)}")
+            raise ValueError(f"{table.path} lacks the columns {_quoted(absent)}; it has {_quoted(table.names)}")
         return {name: index for name, index in found.items() if index is not None}
     names = layout.names_by_order(len(table.names), table.path)
     if not set(wanted) <= set(names):
@@ -108,7 +109,7 @@ def column_index(table: Table, name: str, flag: str) -> int:
     if index is None and re.fullmatch(r"-?\d+", name) and -len(table.names) <= int(name) < len(table.names):
         index = int(name) % len(table.names)
     if index is None:
-        raise ValueError(f"{flag} {name}: {table.path} has no such column. It has {_listed(table.names)}")
+        raise ValueError(f"{flag} {name}: {table.path} has no such column. It has {_quoted(table.names)}")
     return index
 
 
@@ -258,5 +259,5 @@ def _find_name(names: Sequence[str], name: str) -> int | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+def _quoted(names: Sequence[str]) -> str:
+    return listed([repr(name) for name in names])

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from neuroforest.backends.cuda import runtime
 from neuroforest.backends.grouped import GroupedProducts, later_sums
+from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tensors import allows_tf32
 
 
@@ -19,7 +20,7 @@ def _sum_products(
 ) -> None:
     (count, outputs), tile = grad.shape, runtime.native.grouped_tile
     inputs = 0 if weight_grad is None else rows.shape[1]
-    later = later_sums(count, -(-outputs // tile) * (inputs // tile + 1), (weight_grad, bias_grad))
+    later = later_sums(count, divide_up(outputs, tile) * (inputs // tile + 1), (weight_grad, bias_grad))
     sizes = (count, offsets.shape[0] - 1, inputs, outputs)
     runtime.native.grouped_sum_products(
         grad, rows, offsets, weight_grad, bias_grad, *later, sizes, allows_tf32(grad.dtype), runtime.stream(grad)

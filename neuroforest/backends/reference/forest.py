@@ -5,10 +5,11 @@ from torch import Tensor
 
 from neuroforest.backends.reference.gates import split
 from neuroforest.backends.shapes import output_dtype
+from neuroforest.backends.tensors import wide_dtype
 
 
 def _wide(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
+    return tensor.to(wide_dtype(tensor))
 
 
 def _reach(levels: list[Tensor], gate: int) -> Tensor:

@@ -7,9 +7,10 @@ import triton
 from torch import Tensor
 
 from neuroforest.backends.grouped import GroupedProducts, later_pieces, later_sums
+from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tensors import allows_tf32
 from neuroforest.backends.triton import grouped_kernels as kernels
-from neuroforest.backends.triton.launch import divide_up, launch
+from neuroforest.backends.triton.launch import launch
 
 ADD_TILE = 1024
 TILE_ROW_BYTES = 128  # along the summed axis

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tensors import wide_dtype
 
 PROGRAMS_PER_MULTIPROCESSOR = 4
@@ -19,10 +20,6 @@ FEWEST_STEPS = 2  # per part, since each part costs a partial sum
 
 # Triton would otherwise compile again when one of these becomes 1 or a multiple of 16.
 kernel = triton.jit(do_not_specialize=["rows", "heads", "trees"])
-
-
-def divide_up(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def launch(function: Any, grid: tuple[int, ...], first: Tensor, *arguments: Any, **options: Any) -> None:

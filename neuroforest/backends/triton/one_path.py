@@ -7,9 +7,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tiers.protocol import Call
 from neuroforest.backends.triton.gates import widen
-from neuroforest.backends.triton.launch import divide_up, kernel, launch
+from neuroforest.backends.triton.launch import kernel, launch
 
 PROGRAM_PATHS = 256  # when logits are given
 PROGRAM_PRODUCTS = 2048  # rows times features, when they are not

@@ -8,8 +8,9 @@ import triton
 from torch import Tensor
 
 from neuroforest.backends.routing import RowMover, as_bytes, partition_by_digits
+from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.triton import routing_kernels as kernels
-from neuroforest.backends.triton.launch import divide_up, launch
+from neuroforest.backends.triton.launch import launch
 
 DIGIT_BITS = 6
 SORT_TILE = 128

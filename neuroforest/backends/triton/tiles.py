@@ -11,8 +11,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tiers.protocol import SUBTREE_DEPTH, Call
-from neuroforest.backends.triton.launch import divide_up, own_part, own_steps
+from neuroforest.backends.triton.launch import own_part, own_steps
 from neuroforest.backends.triton.walk import node_in_slot
 
 SLOTS = tl.constexpr(1 << SUBTREE_DEPTH)
