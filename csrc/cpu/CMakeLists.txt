@@ -4,9 +4,9 @@ set(HOST_SOURCES
     grouped_bindings.cpp
     isa.cpp
     plan.cpp
-    route.cpp
     routing_bindings.cpp
-    run.cpp)
+    run.cpp
+    strategy.cpp)
 set(KERNEL_SOURCES
     kernels/across_trees.cpp
     kernels/backward.cpp

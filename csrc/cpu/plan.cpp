@@ -21,7 +21,7 @@ class Planner {
         element_size_(element_size),
         lanes_(kCacheLine / element_size),
         width_(product_width(forest)),
-        route_(choose_route(forest, pass, lanes_)) {}
+        strategy_(choose_strategy(forest, pass, lanes_)) {}
 
   Plan grid(int64_t row_groups, int64_t tree_groups) const {
     int64_t widest = tile_lines() * lanes_;
@@ -37,7 +37,7 @@ class Planner {
     bool long_sum = forest_.rows > kMaxGroupRows * row_groups;
     bool room = row_groups * sums_.parameters * element_size_ <= kMaxPartialBytes;
     int64_t copies = long_sum && room ? row_groups : row_groups - 1;
-    return {route_, tiling(std::min(widest, group_rows)), group_rows, row_groups, tree_groups, copies};
+    return {strategy_, tiling(std::min(widest, group_rows)), group_rows, row_groups, tree_groups, copies};
   }
 
   bool fits(const Plan& plan) const {
@@ -51,9 +51,10 @@ class Planner {
   double cost(const Plan& plan) const {
     int64_t rows = std::min(forest_.rows, ceil_div(forest_.rows, plan.wave_rows()) * plan.group_rows);
     double trees = ceil_div(forest_.trees(), plan.tree_groups);
-    double work = trees * tree_cost(forest_, route_, rows, lanes_) * (pass_ == Pass::kBackward ? kBackwardPasses : 1);
+    double work =
+        trees * tree_cost(forest_, strategy_, rows, lanes_) * (pass_ == Pass::kBackward ? kBackwardPasses : 1);
     double reads = rows * (forest_.features + sums_.per_row);
-    if (route_ != Route::kOnePath) reads += trees * forest_.leaves() * width_;
+    if (strategy_ != Strategy::kOnePath) reads += trees * forest_.leaves() * width_;
     double partials = double(plan.row_groups - 1) * sums_.parameters;
     partials += double(plan.tree_groups - 1) * forest_.rows * sums_.per_row;
     return work + kMemoryCost * (reads + 2 * partials / plan.tasks()) + (plan.tasks() > 1 ? kThreadCost : 0);
@@ -85,8 +86,8 @@ class Planner {
   }
 
   Tiling tiling(int64_t rows) const {
-    if (route_ == Route::kOnePath) return {};
-    if (route_ == Route::kAcrossTrees) return {forest_.rows, spread(forest_.rows) * lanes_, 1, 1};
+    if (strategy_ == Strategy::kOnePath) return {};
+    if (strategy_ == Strategy::kAcrossTrees) return {forest_.rows, spread(forest_.rows) * lanes_, 1, 1};
     return {rows, spread(rows / lanes_) * lanes_, step_trees(), span_trees()};
   }
 
@@ -96,7 +97,7 @@ class Planner {
   int64_t element_size_;
   int64_t lanes_;  // elements in a cache line
   int64_t width_;
-  Route route_;
+  Strategy strategy_;
 };
 
 }  // namespace
@@ -125,7 +126,7 @@ Forest reshaped(Forest forest) {
 
 int64_t kept_stride(const Forest& forest, int64_t element_size) {
   int64_t lanes = kCacheLine / element_size;
-  if (choose_route(forest, Pass::kForward, lanes) != Route::kAcrossRows) return 0;
+  if (choose_strategy(forest, Pass::kForward, lanes) != Strategy::kAcrossRows) return 0;
   int64_t stride = spread(ceil_div(forest.rows, lanes)) * lanes;
   int64_t budget = std::min(forest.features * kKeptBytesPerFeature, kMaxKeptBytes);
   return stride <= budget / (forest.trees() * forest.logits() * element_size) ? stride : 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "forest.h"
-#include "route.h"
+#include "strategy.h"
 
 namespace nf {
 
@@ -14,7 +14,7 @@ struct SharedSums {
 
 // The rows run in waves. A wave is a grid of tasks, row groups by tree groups, with a thread each.
 struct Plan {
-  Route route;
+  Strategy strategy;
   Tiling tiling;
   int64_t group_rows;
   int64_t row_groups;

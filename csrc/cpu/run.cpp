@@ -45,10 +45,11 @@ Tensors<T> from_row(const Forest& forest, Tensors<T> tensors, int64_t row) {
 }
 
 template <class T>
-auto kernel_for(const Kernels<T>& kernels, Route route, Pass pass) {
+auto kernel_for(const Kernels<T>& kernels, Strategy strategy, Pass pass) {
   bool backward = pass == Pass::kBackward;
-  if (route == Route::kOnePath) return kernels.one_path;
-  if (route == Route::kAcrossTrees) return backward ? kernels.across_trees_backward : kernels.across_trees_forward;
+  if (strategy == Strategy::kOnePath) return kernels.one_path;
+  if (strategy == Strategy::kAcrossTrees)
+    return backward ? kernels.across_trees_backward : kernels.across_trees_forward;
   return backward ? kernels.backward : kernels.forward;
 }
 
@@ -194,7 +195,7 @@ void ForestRun<T>::prefer_huge_results() const {
 
 template <class T>
 void ForestRun<T>::run(const Kernels<T>& kernels, void* memory) const {
-  auto kernel = kernel_for(kernels, plan_.route, pass_);
+  auto kernel = kernel_for(kernels, plan_.strategy, pass_);
   prefer_huge_results();
   Arena arena(memory);
   Workspace workspace = carve(arena);

@@ -1,4 +1,4 @@
-// The forest kernels. neuroforest/backends/tiers/protocol.py says what each computes, and the tensors' shapes.
+// The forest kernels. neuroforest/backends/gpu/protocol.py says what each computes, and the tensors' shapes.
 #pragma once
 
 #include "buffer.h"

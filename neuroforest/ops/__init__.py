@@ -1,8 +1,8 @@
 """Differentiable tree ops, to be called like torch.nn.functional."""
 
 from neuroforest.ops.forests import forest, forest_from_logits, leaf_reach, oblivious_forest
+from neuroforest.ops.hard_splits import dirac, information_gain
 from neuroforest.ops.routing import Partition, allocate_batch, grouped_linear, join_batch, partition, sub_batch
-from neuroforest.ops.splits import dirac, information_gain
 
 __all__ = [
     "Partition",

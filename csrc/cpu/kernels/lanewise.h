@@ -1,4 +1,4 @@
-// Products for the route with a tree in each lane. Line i of a tile holds item i of every tree: one vector for
+// Products for the strategy with a tree in each lane. Line i of a tile holds item i of every tree: one vector for
 // the first row, then one for the next.
 #pragma once
 

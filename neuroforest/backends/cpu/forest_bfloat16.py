@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from neuroforest.backends.affine import AffineSplits
+from neuroforest.backends.blocks import Tensors, backward_in_blocks, forward_in_blocks, rows_per_block
 from neuroforest.backends.gates import HARD_GATES
 from neuroforest.backends.tensors import cast
-from neuroforest.backends.tiers.blocks import Tensors, backward_in_blocks, forward_in_blocks, rows_per_block
-from neuroforest.backends.tiers.splits import Splits
 
 FEWEST_COLUMNS = 512  # features and outputs together
 FEWEST_ROWS = 64
@@ -45,7 +45,7 @@ class Bfloat16Forest:
         reach: Callable[[Tensor], Tensor],
         reach_backward: Callable[[Tensor, Tensor], Tensor],
     ) -> None:
-        self.splits = Splits(weight, bias, torch.bfloat16)
+        self.splits = AffineSplits(weight, bias, torch.bfloat16)
         self.shape = leaves.shape
         self.leaves = cast(leaves, torch.bfloat16).flatten(0, 1)
         self.reach, self.reach_backward = reach, reach_backward

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends.cuda import runtime
+from neuroforest.backends.gpu.ops import forest_functions
+from neuroforest.backends.gpu.protocol import Call, Forest, Gradients, Mixture, Products
 from neuroforest.backends.tensors import allows_tf32
-from neuroforest.backends.tiers.ops import forest_functions
-from neuroforest.backends.tiers.protocol import Call, Forest, Gradients, Mixture, Products
 
 
 class Precision(IntEnum):

@@ -1,6 +1,6 @@
 """The forest ops on the Triton kernels."""
 
-from neuroforest.backends.tiers.ops import forest_functions
+from neuroforest.backends.gpu.ops import forest_functions
 from neuroforest.backends.triton import fused, mix, oblivious, one_path, reach, tiles
 
 

@@ -10,8 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from neuroforest.backends.gpu.protocol import Call, Forest, Gradients, Products
 from neuroforest.backends.tensors import allows_tf32, cast
-from neuroforest.backends.tiers.protocol import Call, Forest, Gradients, Products
 from neuroforest.backends.triton import tiles
 from neuroforest.backends.triton.launch import is_hopper, kernel, launch_in_parts, own_part, own_steps
 from neuroforest.backends.triton.products import product

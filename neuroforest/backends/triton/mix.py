@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neuroforest.backends.tiers.protocol import Call, Gradients, Mixture
+from neuroforest.backends.gpu.protocol import Call, Gradients, Mixture
 from neuroforest.backends.triton import tiles
 from neuroforest.backends.triton.launch import kernel, launch_in_parts, own_steps
 from neuroforest.backends.triton.products import as_product, product

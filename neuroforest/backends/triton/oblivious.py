@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neuroforest.backends.tiers.protocol import Call, Gradients, Mixture
+from neuroforest.backends.gpu.protocol import Call, Gradients, Mixture
 from neuroforest.backends.triton import tiles
 from neuroforest.backends.triton.gates import split, widen
 from neuroforest.backends.triton.launch import kernel, launch, launch_in_parts, own_steps

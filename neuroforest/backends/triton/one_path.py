@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from neuroforest.backends.gpu.protocol import Call
 from neuroforest.backends.shapes import divide_up
-from neuroforest.backends.tiers.protocol import Call
 from neuroforest.backends.triton.gates import widen
 from neuroforest.backends.triton.launch import kernel, launch
 

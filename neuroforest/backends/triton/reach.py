@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from neuroforest.backends.gpu.protocol import SUBTREE_DEPTH, Call
 from neuroforest.backends.shapes import divide_up
-from neuroforest.backends.tiers.protocol import SUBTREE_DEPTH, Call
 from neuroforest.backends.triton.gates import widen
 from neuroforest.backends.triton.launch import launch
 from neuroforest.backends.triton.walk import ascend, descend, gather, node_in_slot, scatter

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from neuroforest.backends.gpu.protocol import SUBTREE_DEPTH, Call
 from neuroforest.backends.shapes import divide_up
-from neuroforest.backends.tiers.protocol import SUBTREE_DEPTH, Call
 from neuroforest.backends.triton.launch import own_part, own_steps
 from neuroforest.backends.triton.walk import node_in_slot
 

@@ -1,0 +1,59 @@
+#include "strategy.h"
+
+#include <algorithm>
+
+#include "rules.h"
+
+namespace nf {
+namespace {
+
+using namespace rules;
+
+// A product fills lanes with rows, or with its terms and then sums the lanes.
+double product_cost(int64_t width, int64_t rows, int64_t lanes) {
+  if (width == 0) return 0;
+  double by_terms = rows * (kDotVectorCost * round_up(width, lanes) + kLaneSumCost * lanes);
+  return std::min<double>(round_up(rows, lanes) * width, by_terms) + lanes * kLineCost;
+}
+
+double across_rows_cost(const Forest& forest, int64_t rows, int64_t lanes) {
+  double products =
+      product_cost(forest.features, rows, lanes) + product_cost(forest.mixes * forest.outputs, rows, lanes);
+  return forest.leaves() * (products + round_up(rows, lanes) * kGateCost);
+}
+
+double across_trees_cost(const Forest& forest, int64_t rows, int64_t lanes) {
+  double width = product_width(forest) + 1;
+  double unfilled = double(round_up(forest.trees_per_head, lanes)) / forest.trees_per_head;
+  return unfilled * forest.leaves() * (width * kTransposeCost + rows * (width * kLoneTermCost + kGateCost));
+}
+
+double one_path_cost(const Forest& forest, int64_t rows) {
+  return rows * ((forest.depth * forest.features + forest.outputs) * kLoneTermCost + (forest.depth + 1) * kTurnCost);
+}
+
+bool fits_across_trees(const Forest& forest, int64_t lanes) {
+  return forest.rows < lanes && product_width(forest) <= kChunkVectors &&
+         forest.rows * forest.leaves() * kCacheLine <= kMaxTileBytes;
+}
+
+}  // namespace
+
+double tree_cost(const Forest& forest, Strategy strategy, int64_t rows, int64_t lanes) {
+  if (strategy == Strategy::kOnePath) return one_path_cost(forest, rows);
+  return strategy == Strategy::kAcrossTrees ? across_trees_cost(forest, rows, lanes)
+                                            : across_rows_cost(forest, rows, lanes);
+}
+
+Strategy choose_strategy(const Forest& forest, Pass pass, int64_t lanes) {
+  Strategy best = Strategy::kAcrossRows;
+  auto consider = [&](Strategy strategy) {
+    if (tree_cost(forest, strategy, forest.rows, lanes) < tree_cost(forest, best, forest.rows, lanes)) best = strategy;
+  };
+  if (fits_across_trees(forest, lanes)) consider(Strategy::kAcrossTrees);
+  bool hard = forest.gate == Gate::kHard || forest.gate == Gate::kHardSoftsign;
+  if (pass == Pass::kInference && hard && forest.mixes) consider(Strategy::kOnePath);
+  return best;
+}
+
+}  // namespace nf

@@ -1,0 +1,26 @@
+// The three ways to run a forest call, and which is cheapest. The costs are in rules.h.
+#pragma once
+
+#include "forest.h"
+
+namespace nf {
+
+// Inference is a forward pass that no backward pass will follow.
+enum class Pass { kInference, kForward, kBackward };
+
+enum class Strategy {
+  kAcrossRows,   // each lane is a row
+  kAcrossTrees,  // each lane is a tree, for a few rows
+  kOnePath,      // hard gates in inference: a row visits one node per level
+};
+
+// The width of the two products together.
+inline int64_t product_width(const Forest& forest) { return forest.features + (forest.mixes ? forest.outputs : 0); }
+
+// What taking `rows` rows forward through one tree costs, where `lanes` elements fill a cache line.
+double tree_cost(const Forest& forest, Strategy strategy, int64_t rows, int64_t lanes);
+
+// Forward and backward always agree.
+Strategy choose_strategy(const Forest& forest, Pass pass, int64_t lanes);
+
+}  // namespace nf

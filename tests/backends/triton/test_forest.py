@@ -1,0 +1,80 @@
+"""What Triton's interpreter cannot show: that the kernels compile for real cards, and address huge tensors."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+triton = pytest.importorskip("triton")
+
+import triton.language as tl  # noqa: E402
+
+from neuroforest.backends.gpu.protocol import Call  # noqa: E402
+from neuroforest.backends.triton import fused, tiles  # noqa: E402
+from tests.ops.forest.cases import Case  # noqa: E402
+from tests.targets import TARGETS  # noqa: E402
+
+KERNELS = {
+    *("fused_output", "fused_row_gradients", "fused_parameter_gradients", "mix_output", "mix_gradients"),
+    *("oblivious_output", "oblivious_row_gradients", "oblivious_leaf_gradients"),
+    *("walk_subtrees", "paths_from_splits", "paths_from_logits"),
+}
+# Per block. Cards of capability 8.6, 8.9 and 12.0 get the kernels of 8.0, and have less than it.
+SHARED_BYTES = {80: 99 * 1024, 90: 227 * 1024}
+
+
+@pytest.mark.parametrize("architecture", list(SHARED_BYTES))
+def test_every_kernel_compiles_once_and_fits_the_card(architecture, tmp_path):
+    environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.backends.triton.compile_forest", str(architecture)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[3], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert {kernel["name"] for kernel in report["kernels"]} == KERNELS
+    for kernel in report["kernels"]:
+        assert kernel["shared"] <= SHARED_BYTES[architecture], kernel["name"]
+        assert not re.search(r"\b(atom|red)\.", kernel["ptx"]), kernel["name"]
+    assert len(set(report["counts"])) == 1, "a new number of rows or trees compiled a kernel again"
+
+
+@pytest.fixture(params=["triton", "interpreter"])
+def device(request):
+    with TARGETS[request.param].active() as target:
+        yield target.device
+
+
+@triton.jit(do_not_specialize=["block", "tile", "rows", "heads", "trees"])
+def largest_offsets(out, block, tile, rows, heads, trees, T):
+    block, tile = tiles.find_block(block, rows, T), tiles.find_tile(tile, heads, trees, T)
+    slot = tl.arange(0, tiles.SLOTS)
+    offsets, mask = tiles.find_nodes(tile, slot, T)
+    tl.store(out, tl.max(tl.where(mask, offsets, 0)))
+    tl.store(out + 1, tl.max(offsets))
+    offsets_2d, mask_2d = tiles.find_leaves(tile, slot, T)
+    tl.store(out + 2, tl.max(tl.where(mask_2d, offsets_2d, 0)))
+    offsets_2d, mask_2d = tiles.find_outputs(block, tile.bundle, heads, T)
+    tl.store(out + 3, tl.max(tl.where(mask_2d, offsets_2d, 0)))
+    offsets_2d, mask_2d = tiles.find_roots(block, tile, T)
+    tl.store(out + 4, tl.max(tl.where(mask_2d, offsets_2d, 0)))
+
+
+@pytest.mark.parametrize(("heads", "trees", "depth"), [(1, 10**9 + 1, 4), (10**9 + 1, 1, 3), (3, 100_001, 16)])
+def test_the_last_tile_ends_where_huge_tensors_do(device, heads, trees, depth):
+    rows, outputs = 2**31 - 1, 3
+    tiling, counts = tiles.divide(Call(rows, heads, trees, depth, outputs, gate=0), 64, exact=True)
+    out = torch.empty(5, dtype=torch.int64, device=device)
+    largest_offsets[(1,)](out, counts.blocks - 1, counts.all_tiles - 1, rows, heads, trees, tiling)
+    nodes, leaves = heads * trees * (2**depth - 1), heads * trees * 2**depth
+    sizes = [nodes, nodes, leaves * outputs, rows * heads * outputs, rows * leaves >> min(depth, 6)]
+    assert (out + 1).tolist() == sizes
+
+
+def test_the_taller_blocks_of_other_cards(device, monkeypatch):
+    monkeypatch.setattr(fused, "is_hopper", lambda device: False)
+    monkeypatch.setitem(fused.MOST_FEATURES, torch.float16, 128)
+    Case(rows=130, features=100, trees=9, weighted=True, dtype=torch.float16).check(device)
