@@ -8,7 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests import triton_interpreter
-from tests.targets import TARGETS
+from tests.targets import TARGETS, running_markers, target_fixture
 
 if not torch.cuda.is_available() and find_spec("triton"):
     os.environ["TRITON_INTERPRET"] = "1"
@@ -27,8 +27,16 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=list(TARGETS))
-def target(request):
-    """Forces one back end for the test. Put tensors on `target.device`."""
-    with TARGETS[request.param].active() as chosen:
-        yield chosen
+target = target_fixture(*TARGETS)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    running_markers.clear()
+    running_markers.update(marker.name for marker in item.iter_markers())
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no GPU"))

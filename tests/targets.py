@@ -3,6 +3,7 @@
 import os
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -25,6 +26,9 @@ def poisoned_memory():
         torch._C._set_deterministic_algorithms(was)
 
 
+running_markers = set()  # of the test that is running
+
+
 @dataclass(frozen=True)
 class Target:
     backend: str
@@ -34,17 +38,21 @@ class Target:
 
     @contextmanager
     def active(self):
-        if self.device == "cuda" and not torch.cuda.is_available():
-            pytest.skip("no GPU")
+        if self.device == "cuda" and "gpu" not in running_markers:
+            pytest.fail("`pytest -m gpu` would miss this test: take its targets from target_fixture or target_names")
         if self.backend == "triton" and self.simulated and os.environ.get("TRITON_INTERPRET") != "1":
             pytest.skip("Triton runs on the GPU here, so its interpreter is off")
         with self._emulator():
             if reason := why_unavailable(self.backend, torch.device(self.device)):
-                if self.backend == "cpu":
-                    pytest.fail(reason)
-                pytest.skip(reason)
+                (pytest.fail if self._must_run() else pytest.skip)(reason)
             with neuroforest.use_backend(self.backend), poisoned_memory() if self.device == "cpu" else nullcontext():
                 yield self
+
+    def _must_run(self):
+        """Kernels that were built and cannot run are broken, where absent ones are merely untested."""
+        if self.backend == "cuda":
+            return self.simulated or find_spec("_neuroforest_cuda") is not None
+        return self.backend != "triton"
 
     def _emulator(self):
         if self.backend == "cuda" and self.simulated:
@@ -61,3 +69,20 @@ TARGETS = {
     # Triton's interpreter gets bf16 wrong in silence.
     "interpreter": Target("triton", "cpu", simulated=True, dtypes=(torch.float32, torch.float64, torch.float16)),
 }
+
+
+def target_names(*names):
+    """Parameters that name targets. Each has the marker of its name, and `gpu` if it needs one."""
+    markers = {name: [name, "gpu"] if TARGETS[name].device == "cuda" else [name] for name in names}
+    return [pytest.param(name, marks=[getattr(pytest.mark, marker) for marker in markers[name]]) for name in names]
+
+
+def target_fixture(*names):
+    """A fixture that runs its test once for each target, with that back end forced. Put tensors on its `device`."""
+
+    @pytest.fixture(params=target_names(*names))
+    def fixture(request):
+        with TARGETS[request.param].active() as chosen:
+            yield chosen
+
+    return fixture

@@ -9,13 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from neuroforest.backends import blocks
 from neuroforest.ops.forests import _forest
 from tests.ops.forest.cases import Case
-from tests.targets import TARGETS
+from tests.targets import target_fixture
 
-
-@pytest.fixture(params=["cuda", "triton", "emulator", "interpreter"])
-def tiers(request):
-    with TARGETS[request.param].active() as chosen:
-        yield chosen
+tiers = target_fixture("cuda", "triton", "emulator", "interpreter")
 
 
 def small_blocks(elements):

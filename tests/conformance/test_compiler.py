@@ -13,7 +13,7 @@ from neuroforest import use_backend
 from neuroforest.backends import choice
 from tests.conformance.compare import AsModule, assert_close, step
 from tests.conformance.entries import ENTRIES
-from tests.targets import TARGETS
+from tests.targets import target_fixture
 
 
 @pytest.fixture(autouse=True)
@@ -21,11 +21,8 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
-@pytest.fixture(params=["cpu", "cuda", "triton"])
-def hardware(request):
-    """Leaves out the simulated back ends, for slow tests whose route is the same on all of them."""
-    with TARGETS[request.param].active() as chosen:
-        yield chosen
+# Leaves out the simulated back ends, for slow tests whose route is the same on all of them.
+hardware = target_fixture("cpu", "cuda", "triton")
 
 
 def test_compile_with_a_dynamic_batch(target, entry):

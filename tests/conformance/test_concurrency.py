@@ -10,13 +10,9 @@ from torch.utils.data import DataLoader
 from neuroforest import use_backend
 from tests.conformance.compare import assert_close, assert_identical, step
 from tests.conformance.entries import ENTRIES
-from tests.targets import TARGETS
+from tests.targets import target_fixture
 
-
-@pytest.fixture(params=["cuda", "triton"])
-def gpu(request):
-    with TARGETS[request.param].active() as chosen:
-        yield chosen
+gpu = target_fixture("cuda", "triton")
 
 
 def test_several_python_threads(target, entry):

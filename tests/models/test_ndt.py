@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from neuroforest.models import NeuralDecisionTree
 from neuroforest.models.ndt_nodes import NodeModules
+from tests.targets import target_names
 
 
 def run_node(level, node, row):
@@ -167,9 +168,8 @@ def test_a_step_reads_no_value_on_the_host(preset):
     assert all(parameter.grad.shape == parameter.shape for parameter in model.parameters())
 
 
+@pytest.mark.parametrize("target", target_names("cuda", "triton"), indirect=True)
 def test_a_step_captures_as_a_cuda_graph(target):
-    if target.device != "cuda":
-        pytest.skip("needs a GPU")
     model = NeuralDecisionTree(20, 4, depth=3, condition=(9,), target=(9,), device="cuda")
     x, labels = torch.randn(300, 20, device="cuda"), torch.randint(4, (300,), device="cuda")
 

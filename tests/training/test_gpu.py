@@ -11,7 +11,7 @@ from neuroforest.training.processes import Processes
 from neuroforest.training.run import train
 from tests.training.samples import QUICK, flats_dataset, quick, stripes
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("model", QUICK)

@@ -13,6 +13,7 @@ NVCC = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 SPILL_BYTES = 128
 
 
+@pytest.mark.compiles
 @pytest.mark.skipif(NVCC is None, reason="no nvcc")
 @pytest.mark.parametrize("architecture", ["75", "80", "90a"])
 @pytest.mark.parametrize("source", sorted(path.name for path in CSRC.glob("cuda/*.cu")))

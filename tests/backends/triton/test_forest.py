@@ -17,7 +17,7 @@ import triton.language as tl  # noqa: E402
 from neuroforest.backends.gpu.protocol import Call  # noqa: E402
 from neuroforest.backends.triton import fused, tiles  # noqa: E402
 from tests.ops.forest.cases import Case  # noqa: E402
-from tests.targets import TARGETS  # noqa: E402
+from tests.targets import TARGETS, target_names  # noqa: E402
 
 KERNELS = {
     *("fused_output", "fused_row_gradients", "fused_parameter_gradients", "mix_output", "mix_gradients"),
@@ -28,6 +28,7 @@ KERNELS = {
 SHARED_BYTES = {80: 99 * 1024, 90: 227 * 1024}
 
 
+@pytest.mark.compiles
 @pytest.mark.parametrize("architecture", list(SHARED_BYTES))
 def test_every_kernel_compiles_once_and_fits_the_card(architecture, tmp_path):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
@@ -42,7 +43,7 @@ def test_every_kernel_compiles_once_and_fits_the_card(architecture, tmp_path):
     assert len(set(report["counts"])) == 1, "a new number of rows or trees compiled a kernel again"
 
 
-@pytest.fixture(params=["triton", "interpreter"])
+@pytest.fixture(params=target_names("triton", "interpreter"))
 def device(request):
     with TARGETS[request.param].active() as target:
         yield target.device

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from neuroforest import ops, use_backend
 from tests.emulator import HOPPER, emulated_cuda
-from tests.targets import TARGETS
+from tests.targets import TARGETS, target_names
 
 BAD_CALLS = [
     "ops.partition(torch.tensor([0, 3, 1]), 3)",
@@ -41,6 +41,7 @@ def interpreter_with_assertions(target):
         yield
 
 
+@pytest.mark.device_assert
 @pytest.mark.parametrize("call", BAD_CALLS)
 def test_an_index_out_of_range_is_an_error(target, call):
     if target.device == "cuda":  # the assertion ends the process's use of the GPU
@@ -53,7 +54,7 @@ def test_an_index_out_of_range_is_an_error(target, call):
         eval(call)
 
 
-@pytest.mark.parametrize("name", ["cpu", "emulator", "interpreter"])
+@pytest.mark.parametrize("name", target_names("cpu", "emulator", "interpreter"))
 @pytest.mark.parametrize("offsets", [[0, 1 << 40, 300], [-(1 << 40), 5, 1 << 40], [0, 200, 100]])
 def test_wrong_offsets_never_lead_outside_the_batch(name, offsets):
     """Rows outside the batch are NaN, so a read of one would show in the gradient."""
@@ -83,7 +84,7 @@ def with_offsets(*offsets):
     return ops.Partition(unused, torch.tensor(offsets), unused)
 
 
-@pytest.mark.parametrize("name", ["cpu", "emulator", "interpreter"])
+@pytest.mark.parametrize("name", target_names("cpu", "emulator", "interpreter"))
 def test_a_link_to_a_row_past_2_to_the_31(name):
     x = untouched(2, 2**29, 3, dtype=torch.float16)
     x[1, -1] = torch.tensor([1.0, 2, 3])

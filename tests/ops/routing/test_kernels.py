@@ -97,6 +97,7 @@ def test_cpu_results_do_not_depend_on_the_threads():
         torch.set_num_threads(before)
 
 
+@pytest.mark.compiles
 @pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 @pytest.mark.parametrize("architecture", [80, 90])
 def test_the_triton_kernels_compile(architecture):
