@@ -19,14 +19,14 @@ from unittest.mock import patch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from neuroforest.cli.run import train
 from neuroforest.models import GrCAN
-from neuroforest.training.data import Dataset, Rows
+from neuroforest.reading.sources import ReadOptions, read_dataset
+from neuroforest.training.data import Dataset
+from neuroforest.training.holdout import split
 from neuroforest.training.options import checked_values
 from neuroforest.training.recipes import RECIPES
 from neuroforest.training.recipes.grcan import GrCANOptions, GrCANRecipe
-from neuroforest.training.run import train
-from neuroforest.training.sources import ReadOptions, read_dataset
-from neuroforest.training.splits import split
 
 RUNS = {"fashion-mnist": 1, "epileptic": 3, "epileptic-by-recording": 3, "iris": 10, "wine": 10, "breast-cancer": 10}
 MODELS = ("paper", "default", "linear")
@@ -48,9 +48,6 @@ class LinearControl(GrCANRecipe):
 
     def predict(self, model: GrCAN, x: Tensor) -> Tensor:
         return model(x).softmax(-1)
-
-    def metrics(self, model: GrCAN, rows: Rows) -> dict[str, Any]:
-        return {}
 
 
 def read(folder: Path, name: str) -> Dataset:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn import datasets
 
+from neuroforest.reading.sources import ReadOptions, read_dataset
 from neuroforest.training.data import Dataset
-from neuroforest.training.sources import ReadOptions, read_dataset
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler,
 from benchmarks.table_data import TABLES
 from neuroforest.sklearn import NeuralForestClassifier, NeuralForestRegressor
 from neuroforest.training.data import Dataset
-from neuroforest.training.splits import split
+from neuroforest.training.holdout import split
 
 MODELS = ("Forest", "HistGradientBoosting", "RandomForest", "MLP")
 

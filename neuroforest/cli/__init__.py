@@ -1,10 +1,9 @@
 """The `neuroforest` command."""
 
 import argparse
-import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import neuroforest
 
@@ -26,8 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = parser.parse_args(argv[:1]).command
 
     try:
-        # Imported here, so that `info` and `--help` work without the train extra.
-        importlib.import_module(f"neuroforest.cli.{command}").run(argv[1:])
+        _load(command)(argv[1:])
     except ModuleNotFoundError as error:
         if (error.name or "").split(".")[0] not in TRAIN_EXTRA:
             raise
@@ -42,6 +40,19 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _fail(str(error) or "out of memory")
     return 0
+
+
+def _load(command: str) -> Callable[[list[str]], None]:
+    """Imports only the command that runs, so that the others' needs, such as the train extra, may be missing."""
+    if command == "train":
+        from neuroforest.cli.train import run
+    elif command == "predict":
+        from neuroforest.cli.predict import run
+    elif command == "info":
+        from neuroforest.cli.info import run
+    else:
+        raise NotImplementedError(command)
+    return run
 
 
 def _fail(message: str, status: int = 1) -> int:

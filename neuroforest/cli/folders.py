@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from neuroforest.cli.run import CHECKPOINT_FILE, METRICS_FILE
 from neuroforest.training.predictor import DESCRIPTION_FILE, WEIGHTS_FILE
-from neuroforest.training.run import CHECKPOINT_FILE, METRICS_FILE
 
 RUN_FILES = (CHECKPOINT_FILE, DESCRIPTION_FILE, WEIGHTS_FILE, METRICS_FILE)
 

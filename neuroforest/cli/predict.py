@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from neuroforest.cli.flags import add_format_flags, from_flags
+from neuroforest.reading.sources import column_index, is_table_file, later_format, locate, read_arrays
+from neuroforest.reading.tables import FileFormat, open_table
 from neuroforest.training.columns import NumberColumn, TableEncoder
 from neuroforest.training.predictor import Predictor
-from neuroforest.training.sources import column_index, is_table_file, later_format, locate, read_arrays
-from neuroforest.training.tables import FileFormat, open_table
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 

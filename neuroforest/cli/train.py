@@ -6,11 +6,11 @@ from pathlib import Path
 
 from neuroforest.cli.flags import add_format_flags, add_option_flags, from_flags, whole_number
 from neuroforest.cli.folders import claimed_folder
+from neuroforest.cli.run import CHECKPOINT_FILE, train
+from neuroforest.reading.sources import ReadOptions, read_dataset
 from neuroforest.training.options import checked_values
 from neuroforest.training.processes import launched_processes
 from neuroforest.training.recipes import RECIPES
-from neuroforest.training.run import CHECKPOINT_FILE, train
-from neuroforest.training.sources import ReadOptions, read_dataset
 
 
 def run(argv: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""From a data set to a saved model: the one loop behind the command line and the scikit-learn estimators.
+"""From a data set to a saved model: the one trainer behind the command line and the scikit-learn estimators.
 
 Needs the `train` extra.
 """

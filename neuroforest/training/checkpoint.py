@@ -10,7 +10,7 @@ import safetensors.torch
 from torch import Tensor
 
 from neuroforest.training.files import write_atomically
-from neuroforest.training.loop import Progress, Trainer
+from neuroforest.training.trainer import Progress, Trainer
 
 
 def save_checkpoint(path: Path, trainer: Trainer, identity: dict[str, Any]) -> None:

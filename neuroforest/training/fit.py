@@ -14,12 +14,12 @@ from tqdm import tqdm
 from neuroforest.training.checkpoint import restore_checkpoint, save_checkpoint
 from neuroforest.training.data import Dataset, Layout, Rows
 from neuroforest.training.encoding import Encoder, as_table_or_array
-from neuroforest.training.loop import Trainer, seed_torch
+from neuroforest.training.holdout import split
 from neuroforest.training.options import Options
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes import recipe_for
-from neuroforest.training.splits import split
+from neuroforest.training.trainer import Trainer, seed_torch
 
 
 def fit(

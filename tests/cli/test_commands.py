@@ -182,7 +182,7 @@ def test_help_lists_the_models_options(run, model):
 
 def test_without_the_train_extra_info_works_and_train_says_what_to_install(run, monkeypatch):
     for name in list(sys.modules):
-        if name.startswith(("neuroforest.training", "neuroforest.cli.")):
+        if name.startswith(("neuroforest.cli.", "neuroforest.reading", "neuroforest.reports", "neuroforest.training")):
             monkeypatch.delitem(sys.modules, name)
     for name in TRAIN_EXTRA:
         monkeypatch.setitem(sys.modules, name, None)

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from neuroforest.training.images import read_images
+from neuroforest.reading.images import read_images
 from tests.reading.image_files import idx_bytes, random_images, write_cifar, write_idx
 
 

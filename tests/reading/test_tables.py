@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from neuroforest.training.sources import ReadOptions, read_dataset
+from neuroforest.reading.sources import ReadOptions, read_dataset
 from tests.training.samples import flats
 
 TABLE = flats(40)

@@ -4,8 +4,6 @@ import pytest
 
 from neuroforest.training.data import Dataset
 from neuroforest.training.encoding import Encoder
-from neuroforest.training.labels import match_labels
-from neuroforest.training.splits import split
 from tests.training.samples import stripes
 
 EVERY_KIND = ("table", "signal", "image")
@@ -74,26 +72,3 @@ def test_images_reach_the_model_in_the_unit_range_or_flattened():
 
 def test_numbered_classes_are_ordered_by_value():
     assert fitted(np.eye(3), np.array(["10", "9", "1"], object))[0].classes == ["1", "9", "10"]
-
-
-def test_labels_match_only_where_one_class_fits():
-    labels = np.array([">50K.", "yes", "YES", "2.0", "maybe", "maybe"], object)
-    indices, matched, unknown = match_labels(labels, [">50K", "yes", "Yes", 2])
-    assert indices.tolist() == [0, 1, -1, 3, -1, -1]
-    assert matched == {">50K.": ">50K", "2.0": "2"}
-    assert unknown == {"YES": 1, "maybe": 2}
-
-
-def test_a_split_is_stratified_exact_and_keeps_a_lone_class_for_training():
-    targets = np.repeat([0, 1, 2], [80, 20, 1])
-    kept, held = split(Dataset(np.zeros((101, 1)), targets), 25, seed=0)
-    assert sorted([*kept, *held]) == list(range(101))
-    assert np.bincount(targets[held], minlength=3).tolist() == [20, 5, 0]
-    assert held.tolist() != split(Dataset(np.zeros((101, 1)), targets), 25, seed=1)[1].tolist()
-
-
-def test_a_split_keeps_groups_whole():
-    groups = np.random.default_rng(0).integers(0, 30, 300)
-    kept, held = split(Dataset(np.zeros((300, 1)), groups % 3, groups=groups), 0.2, seed=0)
-    assert not set(groups[kept]) & set(groups[held])
-    assert 60 <= len(held) < 80

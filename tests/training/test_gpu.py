@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from neuroforest.cli.run import train
 from neuroforest.training import step
 from neuroforest.training.fit import fit, fit_encoder
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
-from neuroforest.training.run import train
 from tests.training.samples import QUICK, flats_dataset, quick, stripes
 
 pytestmark = pytest.mark.gpu

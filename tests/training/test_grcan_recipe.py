@@ -9,11 +9,11 @@ from sklearn.datasets import load_iris
 
 from benchmarks import grcan_paper
 from neuroforest.cli import main
+from neuroforest.cli.run import train
 from neuroforest.training.data import Dataset, Rows, Task
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes.grcan import GrCANOptions, GrCANRecipe
-from neuroforest.training.run import train
 from neuroforest.training.step import make_step
 
 SMALL = {"channels": 4, "width": 16, "trees": 4, "depth": 2, "autocast": False}
@@ -48,20 +48,6 @@ def test_each_preset_learns_left_from_right_with_sharp_probabilities(preset):
     _, metrics = train(Dataset(images, y), GrCANOptions(preset=preset, epochs=12, **SMALL))
     assert metrics["accuracy"] > 0.95
     assert metrics["log_loss"] < 0.15
-
-
-@pytest.mark.parametrize(("kind", "shape"), [("table", (5,)), ("image", (1, 5, 6)), ("image", (3, 5, 6))])
-def test_the_picture_shows_a_row_of_each_class_and_its_reconstruction(kind, shape):
-    recipe = GrCANRecipe(GrCANOptions(preset="paper", **SMALL), Task(kind, shape, outputs=2, rows=4))
-    model, x = recipe.build().eval().requires_grad_(False), torch.rand(4, *shape)
-    rows = Rows(x, torch.tensor([1, 1, 0, 0]), torch.ones(4), x.device)
-    axes = recipe.pictures(model, rows, ["$a", "b"])["reconstructions"].axes
-    rebuilt = model.reconstruct(x)[2]
-    if kind == "table":
-        drawn, expected = axes[0].lines[1].get_ydata(), rebuilt
-    else:
-        drawn, expected = axes[2].images[0].get_array(), rebuilt.clamp(0, 1).movedim(0, -1).squeeze(-1)
-    np.testing.assert_allclose(drawn, expected, atol=1e-6)
 
 
 def test_the_papers_order_steps_network_and_splits_then_leaves_then_each_module():

@@ -6,11 +6,9 @@ import math
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import mutual_info_score
 
 from neuroforest.cli import main
 from neuroforest.training.data import Task
-from neuroforest.training.leaf_report import leaf_metrics
 from neuroforest.training.recipes.ndt import NDTOptions, NDTRecipe
 from tests.reading.image_files import write_cifar, write_idx
 
@@ -65,10 +63,3 @@ def test_the_paper_preset_has_the_papers_networks(shape, classes, condition, tar
 def test_augmenting_a_table_is_refused():
     with pytest.raises(ValueError, match="not images"):
         NDTRecipe(NDTOptions(augment=True), Task("table", (4,), 2, 100))
-
-
-def test_leaf_metrics():
-    table = np.array([[5, 0, 1], [0, 0, 0], [1, 7, 2], [0, 0, 4]])
-    metrics = leaf_metrics(table)
-    assert metrics["leaf_label_information"] == pytest.approx(mutual_info_score(None, None, contingency=table))
-    assert (metrics["cohesion"], metrics["empty_leaves"], metrics["leaf_shares"]) == (0.8, 1, [0.3, 0, 0.5, 0.2])

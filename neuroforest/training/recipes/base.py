@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -12,9 +12,6 @@ from torch.optim import Optimizer
 from neuroforest.training.data import Kind, Rows, Task
 from neuroforest.training.optimizers import warm_cosine
 from neuroforest.training.options import Options, checked_values
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 ModelT = TypeVar("ModelT", bound=nn.Module)
@@ -99,11 +96,3 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
     def split_features(self, model: ModelT) -> Tensor | None:
         """That tree's weights on the input features [nodes, features], if its splits are linear in them."""
         return None
-
-    def metrics(self, model: ModelT, rows: Rows) -> dict[str, Any]:
-        """Further entries for metrics.json, measured on the held-out rows."""
-        return {}
-
-    def pictures(self, model: ModelT, rows: Rows, classes: list[str]) -> dict[str, Figure]:
-        """Further pictures of the held-out rows, by file name without the extension."""
-        return {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,13 +17,9 @@ from neuroforest.nn.boosted import BOOST_STARTS, LEAF_KINDS
 from neuroforest.ops.checks import MAX_DEPTH
 from neuroforest.training import augment
 from neuroforest.training.data import Kind, Rows
-from neuroforest.training.metrics import classification_metrics
 from neuroforest.training.optimizers import make_optimizer, warm_cosine
 from neuroforest.training.options import Options, option
 from neuroforest.training.recipes.base import Recipe
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _CALIBRATION_ROWS = 2048
 
@@ -139,27 +135,11 @@ class GrCANRecipe(Recipe[GrCANOptions, GrCAN]):
     def finish(self, model: GrCAN, rows: Rows) -> None:
         if self.options.boost_from == "probability":
             sample = rows.take(slice(None, None, math.ceil(len(rows) / _CALIBRATION_ROWS)))
-            model.forest.calibrate(_features(model, sample), sample.y.to(sample.device))
+            features = torch.cat([model.features(batch.x) for batch in sample.batches(256)])
+            model.forest.calibrate(features, sample.y.to(sample.device))
 
     def predict(self, model: GrCAN, x: Tensor) -> Tensor:
         return model(x).exp()
 
     def leaf_reach(self, model: GrCAN, x: Tensor) -> Tensor:
         return model.forest.base.leaf_reach(model.features(x))[:, 0]
-
-    def metrics(self, model: GrCAN, rows: Rows) -> dict[str, Any]:
-        """Boosting leaves the base model as it would have been, so one run also scores the paper's CAN."""
-        base = model.forest.base(_features(model, rows)).softmax(-1)
-        scores = classification_metrics(base.cpu().numpy(), rows.y.cpu().numpy())
-        return {f"unboosted_{name}": scores[name] for name in ("accuracy", "f1", "log_loss")}
-
-    def pictures(self, model: GrCAN, rows: Rows, classes: list[str]) -> dict[str, Figure]:
-        from neuroforest.training.reconstructions import draw_reconstructions
-
-        if model.decoder is None:
-            return {}
-        return {"reconstructions": draw_reconstructions(model.reconstruct, rows, classes)}
-
-
-def _features(model: GrCAN, rows: Rows) -> Tensor:
-    return torch.cat([model.features(batch.x) for batch in rows.batches(256)])

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Adadelta, Adam, Optimizer
@@ -15,13 +14,9 @@ from neuroforest.models import NeuralDecisionTree
 from neuroforest.models.ndt import DEFAULT_BALANCE, PRESETS
 from neuroforest.training.augment import shift_at_random
 from neuroforest.training.data import Rows
-from neuroforest.training.leaf_report import leaf_metrics, leaf_picture
 from neuroforest.training.optimizers import make_optimizer
 from neuroforest.training.options import Options, option
 from neuroforest.training.recipes.base import Recipe
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 CIFAR_SHAPE = (3, 32, 32)
 MNIST_NETWORKS = {"depth": 2, "condition_sizes": (300,), "target_sizes": (300, 100)}
@@ -104,17 +99,3 @@ class NDTRecipe(Recipe[NDTOptions, NeuralDecisionTree]):
 
     def leaf_reach(self, model: NeuralDecisionTree, x: Tensor) -> Tensor:
         return F.one_hot(model.route(x), 2**model.depth).float()
-
-    def metrics(self, model: NeuralDecisionTree, rows: Rows) -> dict[str, Any]:
-        untrained = int((~model.visited).sum())
-        return {**leaf_metrics(_leaf_by_class(model, rows).numpy()), "untrained_leaves": untrained}
-
-    def pictures(self, model: NeuralDecisionTree, rows: Rows, classes: list[str]) -> dict[str, Figure]:
-        return {"leaf-by-class": leaf_picture(_leaf_by_class(model, rows).numpy(), classes)}
-
-
-def _leaf_by_class(model: NeuralDecisionTree, rows: Rows) -> Tensor:
-    """How many rows of each class reach each leaf: [leaves, classes]."""
-    classes = model.out_features
-    cells = torch.cat([model.route(batch.x) * classes + batch.y for batch in rows.batches()])
-    return cells.cpu().bincount(minlength=2**model.depth * classes).view(-1, classes)

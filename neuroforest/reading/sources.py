@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from neuroforest.reading.images import read_images
+from neuroforest.reading.tables import FileFormat, Table, open_table
+from neuroforest.reading.tables.cells import EMPTY_NUMBER
+from neuroforest.reports.summary import listed
 from neuroforest.training.data import Dataset, Layout
-from neuroforest.training.images import read_images
-from neuroforest.training.summary import listed
-from neuroforest.training.tables import FileFormat, Table, open_table
-from neuroforest.training.tables.cells import EMPTY_NUMBER
 
 MOST_NUMBERED_CLASSES = 30
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|unnamed: 0|__index_level_0__)|.*[a-z]I[dD]")

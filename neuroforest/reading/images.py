@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from neuroforest.reading.image_formats import cifar, idx, npz
 from neuroforest.training.data import Dataset
-from neuroforest.training.image_formats import cifar, idx, npz
 
 
 def read_images(path: Path, labelled: bool = True) -> Dataset:

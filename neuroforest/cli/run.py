@@ -10,18 +10,18 @@ import numpy as np
 import torch
 
 from neuroforest.backends import backend_for
+from neuroforest.reading.labels import match_labels
+from neuroforest.reports.metrics import classification_metrics, model_metrics, regression_metrics
+from neuroforest.reports.summary import listed, print_lines, summarize_data, summarize_result
 from neuroforest.training.data import Dataset, Rows
 from neuroforest.training.encoding import Encoder
 from neuroforest.training.files import as_json, write_atomically
 from neuroforest.training.fit import fit, fit_encoder
-from neuroforest.training.labels import match_labels
-from neuroforest.training.loop import best_epoch
-from neuroforest.training.metrics import classification_metrics, regression_metrics
+from neuroforest.training.holdout import split
 from neuroforest.training.options import Options
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
-from neuroforest.training.splits import split
-from neuroforest.training.summary import listed, print_lines, summarize_data, summarize_result
+from neuroforest.training.trainer import best_epoch
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 METRICS_FILE = "metrics.json"
@@ -121,11 +121,11 @@ def _scores(predictor: Predictor, test: Dataset, rows: Rows) -> dict[str, Any]:
     else:
         classes = [str(label) for label in encoder.classes]
         scores = {**classification_metrics(predicted, rows.y.cpu().numpy()), "classes": classes}
-    return scores | predictor.recipe.metrics(predictor.model, rows)
+    return scores | model_metrics(predictor.model, rows)
 
 
 def _finish_folder(out: Path, predictor: Predictor, test_rows: Rows | None, metrics: dict[str, Any]) -> None:
-    from neuroforest.training.pictures import save_pictures  # matplotlib is slow to import
+    from neuroforest.reports.pictures import save_pictures  # matplotlib is slow to import
 
     earlier = _earlier_pictures(out)
     metrics["pictures"] = save_pictures(out, predictor, test_rows, metrics)

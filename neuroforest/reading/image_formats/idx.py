@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from neuroforest.reading.image_formats.layout import channels_first
 from neuroforest.training.data import Dataset
-from neuroforest.training.image_formats.layout import channels_first
 
 FILE_NAME = re.compile(r"(?P<set>[^.].*)[-_.](?P<role>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?")
 TEST_SET = re.compile(r"(t10k|test)$")

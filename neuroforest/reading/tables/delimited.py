@@ -11,7 +11,7 @@ from pathlib import Path
 
 import duckdb
 
-from neuroforest.training.tables.cells import trimmed
+from neuroforest.reading.tables.cells import trimmed
 
 DELIMITERS = "\t;,|"  # the comma comes late: it is also a decimal mark
 MOST_TITLE_LINES = 20

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 from neuroforest.cli import main
+from neuroforest.reading.sources import ReadOptions, read_dataset
 from neuroforest.sklearn import NeuralForestClassifier
 from neuroforest.training.predictor import Predictor
-from neuroforest.training.sources import ReadOptions, read_dataset
 
 QUICK = ["--epochs", "2", "--trees", "4", "--depth", "2", "--test-size", "0", "--out", "model"]
 ROWS = range(1, 41)

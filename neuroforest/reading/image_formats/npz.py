@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from neuroforest.reading.image_formats.layout import channels_first
 from neuroforest.training.data import Dataset
-from neuroforest.training.image_formats.layout import channels_first
 
 INPUT_NAMES = ("x", "images", "inputs", "data", "arr_0")
 LABEL_NAMES = ("y", "labels", "targets", "target", "arr_1")

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from neuroforest.training.pictures.charts import shortened
+from neuroforest.reports.pictures.charts import shortened
 
 MOST_LEVELS = 4
 MOST_COLOURS = 19

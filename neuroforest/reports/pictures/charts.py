@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from neuroforest.training.loop import best_epoch
+from neuroforest.training.trainer import best_epoch
 
 MOST_CLASSES_DRAWN = 40
 MOST_COLUMNS_DRAWN = 25

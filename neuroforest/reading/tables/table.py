@@ -13,8 +13,8 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from neuroforest.training.tables.cells import as_number, define_cell_macros, trimmed
-from neuroforest.training.tables.delimited import load_delimited
+from neuroforest.reading.tables.cells import as_number, define_cell_macros, trimmed
+from neuroforest.reading.tables.delimited import load_delimited
 
 COLUMNS_IN_A_QUERY = 64  # DuckDB plans wider ones slowly
 VECTORS_IN_A_FRAME = 32  # of 2,048 rows each

@@ -1,35 +1,15 @@
-"""What a hard tree's leaves say about the classes, from a table of row counts [leaves, classes]."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+"""A picture of how a hard tree shares each class among its leaves."""
 
 import numpy as np
+from matplotlib.figure import Figure
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from neuroforest.reports.metrics import leaf_metrics
+from neuroforest.reports.pictures.charts import shortened
 
 MOST_DRAWN = 32  # leaves, and classes
 
 
-def leaf_metrics(table: np.ndarray) -> dict[str, Any]:
-    joint = table / table.sum()
-    shares, seen = joint.sum(axis=1), joint > 0
-    if_independent = np.outer(shares, joint.sum(axis=0))
-    return {
-        "leaf_label_information": max(0.0, float(joint[seen] @ np.log(joint[seen] / if_independent[seen]))),  # nats
-        "cohesion": float(table.max(axis=0).sum() / table.sum()),  # rows that reach their class's main leaf
-        "empty_leaves": int((shares == 0).sum()),
-        "leaf_shares": shares.tolist(),
-        "leaf_by_class": table.tolist(),
-    }
-
-
 def leaf_picture(table: np.ndarray, classes: list[str]) -> Figure:
-    from matplotlib.figure import Figure  # slow to import, and prediction does not need it
-
-    from neuroforest.training.pictures.charts import shortened
-
     leaves, labels = (np.sort(np.argsort(-table.sum(axis), kind="stable")[:MOST_DRAWN]) for axis in (1, 0))
     shown = np.ix_(leaves, labels)
     of_class = (table / table.sum(axis=0).clip(min=1))[shown]

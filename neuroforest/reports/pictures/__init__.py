@@ -10,16 +10,18 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from neuroforest.training.columns import TableEncoder
+from neuroforest.models import GrCAN, NeuralDecisionTree
+from neuroforest.reports.metrics import leaf_by_class
+from neuroforest.reports.pictures import charts
+from neuroforest.reports.pictures.charts import shortened
+from neuroforest.reports.pictures.importance import permutation_importance
+from neuroforest.reports.pictures.leaves import leaf_picture
+from neuroforest.reports.pictures.reconstructions import draw_reconstructions
+from neuroforest.reports.pictures.tree import split_labels, tree_traffic
+from neuroforest.training.columns import CategoryColumn, TableEncoder
 from neuroforest.training.data import Rows
 from neuroforest.training.files import write_atomically
-from neuroforest.training.pictures import charts
-from neuroforest.training.pictures.charts import shortened
-from neuroforest.training.pictures.importance import permutation_importance
-from neuroforest.training.pictures.tree import split_labels, tree_traffic
 from neuroforest.training.predictor import Predictor
-
-__all__ = ["save_pictures", "shortened"]
 
 ROWS_IN_TREE = 4096
 
@@ -48,7 +50,16 @@ def _held_out_figures(predictor: Predictor, rows: Rows, metrics: dict[str, Any])
         predicted, actual = (predictor.encoder.decode(y) for y in (predictor.outputs(rows.x), rows.y.cpu()))
         target = predictor.layout.target or "target"
         figures["residuals"] = charts.residuals(predicted, actual, target)
-    return figures | predictor.recipe.pictures(predictor.model, rows, classes or [])
+    return figures | model_figures(predictor.model, rows, classes or [])
+
+
+def model_figures(model: torch.nn.Module, rows: Rows, classes: list[str]) -> dict[str, Figure]:
+    """The pictures that only one kind of model has, by file name without the extension."""
+    if isinstance(model, NeuralDecisionTree):
+        return {"leaf-by-class": leaf_picture(leaf_by_class(model, rows), classes)}
+    if isinstance(model, GrCAN) and model.decoder is not None:
+        return {"reconstructions": draw_reconstructions(model.reconstruct, rows, classes)}
+    return {}
 
 
 def _importance(predictor: Predictor, rows: Rows) -> Figure:
@@ -75,7 +86,7 @@ def _feature_names(encoder: TableEncoder) -> list[str]:
     for column in encoder.columns:
         name = _title(column.name)
         numbers += [name] * column.widths[0]
-        values = getattr(column, "one_hot", [""] * column.widths[1])
+        values = column.one_hot if isinstance(column, CategoryColumn) else [""] * column.widths[1]
         flags += [f"{shortened(name, 10)} = {value or 'missing'}" for value in values]
     return numbers + flags
 

@@ -6,8 +6,8 @@ import torch
 from neuroforest.training.columns import TableEncoder
 from neuroforest.training.data import Rows
 from neuroforest.training.encoding import ArrayEncoder
-from neuroforest.training.loop import squared_errors
 from neuroforest.training.predictor import Predictor
+from neuroforest.training.trainer import squared_errors
 
 ROWS_PREDICTED = {"table": 100_000, "signal": 8_000, "image": 8_000}  # in all, over every shuffle
 SEGMENTS, PATCHES_ACROSS = 16, 7
