@@ -13,7 +13,7 @@ file(GLOB bindings CONFIGURE_DEPENDS ${csrc}/cuda/*.cpp)
 pybind11_add_module(_emulated_cuda NO_EXTRAS ${kernels} ${bindings} fibres.cpp tensor_cores.cpp controls.cpp)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++")
 set_source_files_properties(${bindings} controls.cpp PROPERTIES COMPILE_OPTIONS "-O0")
-set_source_files_properties(tensor_cores.cpp PROPERTIES COMPILE_OPTIONS "-O3")
+set_source_files_properties(tensor_cores.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-fno-trapping-math")
 target_include_directories(_emulated_cuda PRIVATE . ${csrc})
 target_compile_definitions(_emulated_cuda PRIVATE NF_MODULE=_emulated_cuda NF_ARCHITECTURES="emulator")
 # A fortified longjmp refuses to change stacks.

@@ -1,27 +1,13 @@
 #include "tensor_cores.h"
 
-#include <array>
-
-#include "cuda_bf16.h"
-#include "cuda_fp16.h"
+#include "rounding.h"
 
 namespace emulator {
 namespace {
 
-using Row = std::array<uint16_t, 16>;  // along k
-using TwoRows = std::array<Row, 2>;    // of a: the thread's own, and the one 8 further
+using TwoRows = std::array<Row, 2>;  // of a: the thread's own, and the one 8 further
 
 uint16_t half_of(uint32_t word, int index) { return uint16_t(word >> 16 * (index % 2)); }
-
-// Tensor cores round towards zero as they accumulate.
-float add_dot(bool half, float sum, const Row& a, const Row& b) {
-  double exact = sum;
-  for (int k = 0; k < 16; k++) {
-    exact += half ? double(bit_cast<__half>(a[k])) * double(bit_cast<__half>(b[k]))
-                  : double(bit_cast<__nv_bfloat16>(a[k])) * double(bit_cast<__nv_bfloat16>(b[k]));
-  }
-  return float(bit_cast<double>(bit_cast<uint64_t>(exact) & ~uint64_t(0x1fffffff)));
-}
 
 // Row `group` of a fragment whose k = 0..7 are in word `low` and k = 8..15 in word `high`.
 Row row_in_registers(const Words* lanes, int group, int low, int high) {
@@ -47,11 +33,13 @@ Row row_in_shared(Descriptor descriptor, int m) {
 }
 
 void multiply(bool half, int n, float* d, const TwoRows& a, Descriptor b, bool add) {
+  const Factors rows[] = {{a[0], half}, {a[1], half}};
+  const int first_column = lane() % 4 * 2;
   for (int j = 0; j < n / 4; j++) {
-    Row column = row_in_shared(b, j / 2 * 8 + lane() % 4 * 2 + j % 2);
+    Factors column(row_in_shared(b, j / 2 * 8 + first_column + j % 2), half);
     for (int row = 0; row < 2; row++) {
       float& sum = d[j / 2 * 4 + row * 2 + j % 2];
-      sum = add_dot(half, add ? sum : 0, a[row], column);
+      sum = add_dot(add ? sum : 0, rows[row], column);
     }
   }
 }
@@ -75,10 +63,11 @@ uint4 ldmatrix(uint32_t address, bool transposed) {
 
 void mma(bool half, float* d, uint4 a, uint32_t b0, uint32_t b1) {
   const Words* lanes = exchange({a.x, a.y, a.z, a.w, b0, b1});
-  TwoRows rows = own_rows(lanes);
+  const TwoRows own = own_rows(lanes);
+  const Factors rows[] = {{own[0], half}, {own[1], half}};
   for (int j = 0; j < 2; j++) {
-    Row column = row_in_registers(lanes, lane() % 4 * 2 + j, 4, 5);
-    for (int row = 0; row < 2; row++) d[2 * row + j] = add_dot(half, d[2 * row + j], rows[row], column);
+    Factors column(row_in_registers(lanes, lane() % 4 * 2 + j, 4, 5), half);
+    for (int row = 0; row < 2; row++) d[2 * row + j] = add_dot(d[2 * row + j], rows[row], column);
   }
 }
 
