@@ -35,6 +35,24 @@ def test_text_gaps_and_images(classifier):
     assert clone(classifier).fit(images.inputs, images.targets).score(images.inputs, images.targets) > 0.9
 
 
+def test_a_pickle_holds_the_saved_model_and_nothing_of_torch(tmp_path):
+    fitted = clone(REGRESSOR).fit(TRAIN[INPUTS], TRAIN["price"])
+    fitted.predictor_.save(tmp_path)
+    pickled = pickle.dumps(fitted)
+    assert (tmp_path / "model.safetensors").read_bytes() in pickled
+    assert b"torch" not in pickled
+    assert b"pandas" not in pickled
+    np.testing.assert_array_equal(pickle.loads(pickled).predict(TEST[INPUTS]), fitted.predict(TEST[INPUTS]))
+    with pytest.raises(ValueError, match="damaged"):
+        pickle.loads(pickled.replace(b"forest.leaves", b"forest.leafes"))
+
+
+def test_labels_that_json_cannot_hold_survive_a_pickle():
+    days = np.where(TRAIN["label"] == "dear", np.datetime64("2020-01-01T00:00:00"), np.datetime64("2021-01-01"))
+    fitted = clone(CLASSIFIERS[0]).fit(TRAIN[INPUTS], days)
+    assert (pickle.loads(pickle.dumps(fitted)).predict(TRAIN[INPUTS]) == days).mean() > 0.9
+
+
 def test_pandas_types_and_lists_give_the_plain_tables_predictions():
     fitted = clone(REGRESSOR).fit(TRAIN[INPUTS], TRAIN["price"])
     expected = fitted.predict(TEST[INPUTS])

@@ -1,7 +1,10 @@
 """The state of an unfinished run, in one safetensors file."""
 
 import json
+import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,43 @@ import safetensors.torch
 from torch import Tensor
 
 from neuroforest.training.files import write_atomically
+from neuroforest.training.interrupts import Interrupts, stop
 from neuroforest.training.trainer import Progress, Trainer
+
+SECONDS_BETWEEN_WRITES = 20  # at least. torchrun kills a process 30 seconds after it has asked it to stop
+TRAINING_PER_WRITING = 10  # at least, so that a large model is written more rarely
+
+
+@contextmanager
+def checkpointed(
+    path: Path, trainer: Trainer, identity: dict[str, Any], *, announce: bool
+) -> Iterator[Callable[[], None]]:
+    """Go on from `path` if it exists, and give the function that keeps it up to date, to call after each epoch.
+
+    That writes after the first and the last epoch, when enough time has passed, and on Ctrl-C or SIGTERM. Only whole
+    epochs can be saved, so a signal waits for the current one if there are earlier ones to lose. They are short then.
+    """
+    restore_checkpoint(path, trainer, identity)
+    processes = trainer.processes
+    saved_epochs, next_write = trainer.epochs_done, time.monotonic()
+
+    def after_epoch() -> None:
+        nonlocal saved_epochs, next_write
+        signal, is_due = processes.greatest(interrupts.held, time.monotonic() >= next_write)
+        if not (signal or is_due or trainer.done):
+            return
+        start = time.monotonic()
+        if processes.leads:
+            save_checkpoint(path, trainer, identity)
+        processes.wait_for_all()  # torchrun ends every process once one has stopped
+        end = time.monotonic()
+        next_write = end + max(SECONDS_BETWEEN_WRITES, TRAINING_PER_WRITING * (end - start))
+        saved_epochs = trainer.epochs_done
+        if signal := signal or interrupts.held:
+            stop(signal)
+
+    with Interrupts(lambda: trainer.epochs_done > saved_epochs, announce=announce) as interrupts:
+        yield after_epoch
 
 
 def save_checkpoint(path: Path, trainer: Trainer, identity: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,15 +11,16 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
-from neuroforest.training.checkpoint import restore_checkpoint, save_checkpoint
+from neuroforest.training.checkpoint import checkpointed
 from neuroforest.training.data import Dataset, Layout, Rows
 from neuroforest.training.encoding import Encoder, as_table_or_array
+from neuroforest.training.global_state import CPU, deterministic_cudnn, seeded
 from neuroforest.training.holdout import split
 from neuroforest.training.options import Options
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes import recipe_for
-from neuroforest.training.trainer import Trainer, seed_torch
+from neuroforest.training.trainer import Trainer
 
 
 def fit(
@@ -35,7 +36,7 @@ def fit(
     """Train the model that `options` belong to on all of `dataset` but its validation rows.
 
     `encoder` defaults to `fit_encoder`'s. Training goes on from `checkpoint` if that file exists, and
-    rewrites it after every epoch.
+    keeps it up to date.
     """
     processes = processes or Processes.alone()
     device = processes.device
@@ -46,20 +47,17 @@ def fit(
     parts = split(dataset, recipe.options.validation, seed)
     rows, validation = (rows.take(torch.from_numpy(index)).placed(device) for index in parts)
 
-    with _private_state(seed, device):
-        recipe.adapt(rows)
-        identity = {"model": recipe.name, "seed": seed, "data": digest, **asdict(recipe.options)}
-        model = recipe.build().to(device)
-        with torch.no_grad():
+    with _training_settings(device):
+        with seeded(seed, CPU), seeded(seed, device), torch.no_grad():
+            recipe.adapt(rows)
+            model = recipe.build().to(device)
             recipe.initialize(model, rows)
         trainer = Trainer(recipe, model, rows, validation, seed, processes)
-        if checkpoint:
-            restore_checkpoint(checkpoint, trainer, identity)
-        with _progress_bar(trainer, show_progress and processes.leads) as bar:
-            while not trainer.done:
-                trainer.run_epoch(bar)
-                if checkpoint and processes.leads:
-                    save_checkpoint(checkpoint, trainer, identity)
+        identity = {"model": recipe.name, "seed": seed, "data": digest, **asdict(recipe.options)}
+        visible = show_progress and processes.leads
+        saving = checkpointed(checkpoint, trainer, identity, announce=visible) if checkpoint else nullcontext()
+        with saving as after_epoch, _progress_bar(trainer, visible) as bar:
+            trainer.run(bar, after_epoch)
         trainer.finish()
     return Predictor(recipe, model, encoder, trainer.progress.history, dataset.layout or _layout(dataset))
 
@@ -85,13 +83,12 @@ def _layout(dataset: Dataset) -> Layout:
 
 
 @contextmanager
-def _private_state(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeded, on `device` and with gradients on. The caller's random numbers and settings come back after."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus), torch.enable_grad(), ExitStack() as stack:
-        if gpus:
+def _training_settings(device: torch.device) -> Iterator[None]:
+    """Gradients on and, on a GPU, that one current and cuDNN repeatable. The caller's settings come back after."""
+    with torch.enable_grad(), ExitStack() as stack:
+        if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-        seed_torch(seed, device)
+            stack.enter_context(deterministic_cudnn)
         yield
 
 

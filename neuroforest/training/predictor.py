@@ -1,4 +1,4 @@
-"""A trained model with its preprocessing, and its form on disk (docs/saved-models.md)."""
+"""A trained model with its preprocessing, and its form on disk and in a pickle (docs/saved-models.md)."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from neuroforest.training.data import Inputs, Layout, Task, as_float, take_rows
 from neuroforest.training.encoding import Encoder
 from neuroforest.training.files import as_json, write_atomically
+from neuroforest.training.global_state import CPU, seeded
 from neuroforest.training.processes import choose_device
 from neuroforest.training.recipes import RECIPES
 from neuroforest.training.recipes.base import Recipe
@@ -59,18 +60,7 @@ class Predictor:
         """Write the model to `folder`, in place of any that is there."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        weights = safetensors.torch.save({k: v.cpu().contiguous() for k, v in self.model.state_dict().items()})
-        description = {
-            "format": FORMAT,
-            "version": VERSION,
-            "model": self.recipe.name,
-            "weights_sha256": hashlib.sha256(weights).hexdigest(),
-            "options": asdict(self.recipe.options),
-            "task": asdict(self.recipe.task),
-            "layout": asdict(self.layout),
-            "encoder": asdict(self.encoder),
-            "history": self.history,
-        }
+        description, weights = _encode(self)
         write_atomically({folder / WEIGHTS_FILE: weights, folder / DESCRIPTION_FILE: as_json(description)})
 
     @classmethod
@@ -80,31 +70,64 @@ class Predictor:
         for name in (DESCRIPTION_FILE, WEIGHTS_FILE):
             if not (folder / name).is_file():
                 raise ValueError(f"{folder} is not the folder of a finished model: it has no {name}")
-        saved = _read_description(folder / DESCRIPTION_FILE)
-        weights = (folder / WEIGHTS_FILE).read_bytes()
-        if hashlib.sha256(weights).hexdigest() != saved.get("weights_sha256"):
-            raise ValueError(f"{folder / WEIGHTS_FILE} is cut short, damaged or from another model")
         try:
-            recipe_type = RECIPES[saved["model"]]
-            task = Task(**{**saved["task"], "shape": tuple(saved["task"]["shape"])})
-            recipe = recipe_type(recipe_type.options_type(**saved["options"]), task)
-            with torch.random.fork_rng(devices=[]):
-                model = recipe.build()
-            model.load_state_dict(safetensors.torch.load(weights))
-            encoder, history = Encoder.from_json(saved["encoder"]), saved["history"]
-            layout = Layout(**saved["layout"])
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise ValueError(f"{folder / DESCRIPTION_FILE} does not describe its model: {error!r}") from None
-        return cls(recipe, model.to(device).eval(), encoder, history, layout)
+            description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{folder / DESCRIPTION_FILE} is cut short or not JSON: {error}") from None
+        return _decode(description, (folder / WEIGHTS_FILE).read_bytes(), device, folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The description goes in as plain values and not as JSON, which has no form for labels such as dates.
+        return unpickle, (*_encode(self), str(self.device))
 
 
-def _read_description(path: Path) -> dict[str, Any]:
+def unpickle(description: dict[str, Any], weights: bytes, device: str) -> Predictor:
+    """The model on the device that it was on or, where that is missing, on the default one.
+
+    Users' pickles call this function by its name.
+    """
     try:
-        saved = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is cut short or not JSON: {error}") from None
+        chosen = choose_device(device)
+    except ValueError:
+        chosen = choose_device(None)
+    return _decode(description, weights, chosen, Path("<pickle>"))
+
+
+def _encode(predictor: Predictor) -> tuple[dict[str, Any], bytes]:
+    """The contents of the two files."""
+    weights = safetensors.torch.save({k: v.cpu().contiguous() for k, v in predictor.model.state_dict().items()})
+    description = {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": predictor.recipe.name,
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        "options": asdict(predictor.recipe.options),
+        "task": asdict(predictor.recipe.task),
+        "layout": asdict(predictor.layout),
+        "encoder": asdict(predictor.encoder),
+        "history": predictor.history,
+    }
+    return description, weights
+
+
+def _decode(saved: Any, weights: bytes, device: torch.device, source: Path) -> Predictor:
+    """The reverse of `_encode`. `source` is for the messages."""
+    path = source / DESCRIPTION_FILE
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
         raise ValueError(f"{path} was not written by neuroforest")
     if saved.get("version") != VERSION:
         raise ValueError(f"{path} has format version {saved.get('version')}; upgrade neuroforest to open it")
-    return saved
+    if hashlib.sha256(weights).hexdigest() != saved.get("weights_sha256"):
+        raise ValueError(f"{source / WEIGHTS_FILE} is cut short, damaged or from another model")
+    try:
+        recipe_type = RECIPES[saved["model"]]
+        task = Task(**{**saved["task"], "shape": tuple(saved["task"]["shape"])})
+        recipe = recipe_type(recipe_type.options_type(**saved["options"]), task)
+        with seeded(0, CPU):  # building draws random numbers, which the caller or another thread's fit would miss
+            model = recipe.build()
+        model.load_state_dict(safetensors.torch.load(weights))
+        encoder, history = Encoder.from_json(saved["encoder"]), saved["history"]
+        layout = Layout(**saved["layout"])
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{path} does not describe its model: {error!r}") from None
+    return Predictor(recipe, model.to(device).eval(), encoder, history, layout)

@@ -37,6 +37,17 @@ class Processes:
             dist.all_reduce(value)
         return value.item() / self.count
 
+    def greatest(self, *values: int) -> list[int]:
+        """The maximum of each value over the processes."""
+        tensor = torch.tensor(values, dtype=torch.int64)
+        if self.count > 1:
+            tensor = tensor.to(self.device)
+            dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor.tolist()
+
+    def wait_for_all(self) -> None:
+        self.greatest(0)
+
     def leaders(self, value: T) -> T:
         """The leader's `value`, in every process."""
         box = [value]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable
 
 import torch
@@ -14,6 +16,8 @@ from neuroforest.training.processes import Processes
 from neuroforest.training.recipes.base import Recipe
 
 Step = Callable[[Rows], Tensor]
+
+_capture_lock = threading.Lock()  # torch allows one capture at a time in a process, whatever the device
 
 
 def make_step(recipe: Recipe, model: nn.Module, optimizers: list[Optimizer], processes: Processes) -> Step:
@@ -39,7 +43,7 @@ def make_step(recipe: Recipe, model: nn.Module, optimizers: list[Optimizer], pro
             losses.append(loss.detach())
         return losses[0]
 
-    return GraphedStep(step) if device.type == "cuda" and processes.count == 1 else step
+    return GraphedStep(step) if device.type == "cuda" and processes.count == 1 and _graphs_allowed() else step
 
 
 class GraphedStep:
@@ -66,7 +70,8 @@ class GraphedStep:
             return loss
         if self.calls == self.WARM_UP_STEPS + 1:
             self.batch = Rows(batch.x.clone(), batch.y.clone(), batch.weights.clone(), batch.device)
-            with torch.cuda.graph(self.graph, stream=self.stream):  # records the step without running it
+            # This records the step without running it. In the default mode, other threads' CUDA calls would break it.
+            with _capture_lock, torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
                 self.loss = self.step(self.batch)
         self.batch.x.copy_(batch.x)
         self.batch.y.copy_(batch.y)
@@ -85,6 +90,14 @@ class _Objective(nn.Module):
 
     def forward(self, x: Tensor, y: Tensor, weights: Tensor, phase: int) -> Tensor:
         return self.recipe.loss(self.model, Rows(x, y, weights, x.device), phase)
+
+
+def _graphs_allowed() -> bool:
+    """A switch in the environment and not an option, which would be part of every checkpoint and saved model."""
+    setting = os.environ.get("NEUROFOREST_CUDA_GRAPHS") or "1"
+    if setting not in ("0", "1"):
+        raise ValueError(f"NEUROFOREST_CUDA_GRAPHS must be 0 or 1, got {setting!r}")
+    return setting == "1"
 
 
 def _is_fast_at_bfloat16(device: torch.device) -> bool:

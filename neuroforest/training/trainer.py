@@ -1,8 +1,9 @@
-"""The training loop."""
+"""The loop over epochs and their steps."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from neuroforest.training.data import Rows
+from neuroforest.training.global_state import seeded
 from neuroforest.training.optimizers import scale_rates
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes.base import Recipe
@@ -37,7 +39,7 @@ def best_epoch(history: list[dict[str, float]]) -> int:
 
 
 class Trainer:
-    """Trains `model` in place, one `run_epoch` at a time.
+    """Trains `model` in place.
 
     Each epoch's random numbers follow from the seed and its number, so a resumed run repeats an unbroken one.
     """
@@ -65,8 +67,26 @@ class Trainer:
         epochs_since_best = self.epochs_done - self.progress.best_epoch
         return self.epochs_done >= options.epochs or 0 < options.patience <= epochs_since_best
 
-    def run_epoch(self, bar: tqdm) -> None:
-        entry = {"loss": self._train(bar)}
+    def run(self, bar: tqdm, after_epoch: Callable[[], None] | None) -> None:
+        """Train through the epochs that are left."""
+        while not self.done:
+            random = np.random.default_rng([self.seed, self.epochs_done])
+            order = torch.from_numpy(random.permutation(len(self.rows)))
+            with seeded(int(random.integers(2**62)) + self.processes.rank, self.processes.device):
+                self._run_epoch(order, bar)
+            if after_epoch:
+                after_epoch()
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Leave the best epoch's model, ready to predict."""
+        if self.progress.best_state:
+            self.model.load_state_dict(self.progress.best_state)
+        self.model.zero_grad(set_to_none=True)
+        self.recipe.finish(self.model.eval(), self.rows)
+
+    def _run_epoch(self, order: Tensor, bar: tqdm) -> None:
+        entry = {"loss": self._train(order, bar)}
         self.processes.share_buffers(self.model)
         if len(self.validation):
             entry |= self.processes.leaders(self._validate() if self.processes.leads else {})
@@ -77,20 +97,10 @@ class Trainer:
             self.progress.best_state = {name: value.clone() for name, value in self.model.state_dict().items()}
         bar.set_postfix({"epoch": self.epochs_done, **entry}, refresh=False)
 
-    @torch.no_grad()
-    def finish(self) -> None:
-        """Leave the best epoch's model, ready to predict."""
-        if self.progress.best_state:
-            self.model.load_state_dict(self.progress.best_state)
-        self.model.zero_grad(set_to_none=True)
-        self.recipe.finish(self.model.eval(), self.rows)
-
-    def _train(self, bar: tqdm) -> float:
+    def _train(self, order: Tensor, bar: tqdm) -> float:
         epoch, steps, processes = self.epochs_done, self.steps_per_epoch, self.processes
-        random = np.random.default_rng([self.seed, epoch])
-        order = torch.from_numpy(random.permutation(len(self.rows))).to(self.rows.x.device)
+        order = order.to(self.rows.x.device)
         batches = order[: steps * processes.count * self.rows_per_process].view(steps, processes.count, -1)
-        seed_torch(int(random.integers(2**62)) + processes.rank, processes.device)
 
         self.recipe.before_epoch(self.model.train(), epoch)
         total = torch.zeros((), device=processes.device)
@@ -117,10 +127,3 @@ def squared_errors(outputs: Tensor, y: Tensor) -> Tensor:
     """Each row's squared error; for classes, its Brier score."""
     expected = y if y.is_floating_point() else F.one_hot(y, outputs.shape[1])
     return (outputs - expected).square().sum(dim=1)
-
-
-def seed_torch(seed: int, device: torch.device) -> None:
-    """Seed the CPU and `device`. torch.manual_seed would also reseed GPUs that are not ours."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)

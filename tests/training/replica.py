@@ -1,5 +1,6 @@
 """Run under torchrun: trains each of RUNS into FOLDER/NAME, and keeps each process's weights beside it."""
 
+import signal
 import sys
 from pathlib import Path
 
@@ -7,10 +8,25 @@ import torch
 
 from neuroforest.training.fit import fit
 from neuroforest.training.processes import launched_processes
-from tests.training.samples import QUICK, flats_dataset, quick, stripes
+from tests.training.samples import QUICK, flats_dataset, quick, signalled, stripes
 
 RUNS = {model: (quick(model), flats_dataset) for model in QUICK}
 RUNS["phases-and-batch-norm"] = (quick("grcan", update="sequential", batch_norm=True, epochs=2), stripes)
+
+
+def stop_one_process_and_resume(folder, processes):
+    options, dataset, checkpoint = quick(epochs=4), flats_dataset(), folder / "checkpoint"
+    with signalled(options, *[] if processes.leads else [signal.SIGTERM], after_epochs=2.5) as reached:
+        try:
+            fit(dataset, options, processes=processes, checkpoint=checkpoint)
+        except SystemExit as exit:
+            stopped = {"status": exit.code, "epochs": round(reached[-1])}
+        reached.clear()
+        resumed = fit(dataset, options, processes=processes, checkpoint=checkpoint)
+        stopped["resumed_from"] = round(reached[0])
+    unbroken = fit(dataset, options, processes=processes)
+    torch.save([stopped, resumed.model.state_dict(), unbroken.model.state_dict()], folder / f"stop-{processes.rank}.pt")
+
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
@@ -20,3 +36,4 @@ if __name__ == "__main__":
             torch.save(predictor.model.state_dict(), folder / f"{name}-{processes.rank}.pt")
             if processes.leads:
                 predictor.save(folder / name)
+        stop_one_process_and_resume(folder, processes)

@@ -1,10 +1,15 @@
-"""Small data sets, and options that train each model on them in a fraction of a second."""
+"""Small data sets, and options that train each model on them in a fraction of a second, and ways to disturb a run."""
+
+import signal
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import torch
 
 from neuroforest.training.data import Dataset
-from neuroforest.training.recipes import RECIPES
+from neuroforest.training.recipes import RECIPES, recipe_for
 
 QUICK = {
     "forest": {"trees": 8, "depth": 3, "epochs": 8, "learning_rate": 0.4},
@@ -47,3 +52,28 @@ def stripes(rows=120, seed=0):
     images, labels = random.integers(0, 60, (rows, 1, 8, 8), dtype=np.uint8), np.arange(rows) % 2
     images[labels == 0, :, 3, :] = images[labels == 1, :, :, 3] = 255
     return Dataset(images, labels)
+
+
+def assert_same_run(first, second):
+    assert first.history == second.history
+    torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
+
+
+@contextmanager
+def signalled(options, *numbers, after_epochs):
+    """Sends this process the signals once training is that far. Gives how far it has got, step by step."""
+    recipe_type, reached, pending = recipe_for(options), [], list(numbers)
+    schedule = recipe_type.schedule
+
+    def schedule_and_signal(recipe, progress):
+        reached.append(progress * options.epochs)
+        while pending and reached[-1] > after_epochs:
+            signal.raise_signal(pending.pop(0))
+        return schedule(recipe, progress)
+
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    try:
+        with patch.object(recipe_type, "schedule", schedule_and_signal):
+            yield reached
+    finally:
+        signal.signal(signal.SIGINT, inherited)

@@ -41,6 +41,13 @@ def test_replicas_stay_equal_and_learn_as_one_process_does(replicas, name):
     assert two > max(0.93, one - 0.02)
 
 
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_signal_to_one_process_stops_all_after_the_same_epoch(replicas, rank):
+    stopped, resumed, unbroken = torch.load(replicas / f"stop-{rank}.pt")
+    assert stopped == {"status": 143, "epochs": 3, "resumed_from": 3}
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+
+
 def test_the_same_command_runs_under_torchrun(tmp_path):
     flats().to_csv(tmp_path / "flats.csv", index=False)
     launch("neuroforest", "train", tmp_path / "flats.csv", "--out", tmp_path / "run", "--device", "cpu", *quick_flags())

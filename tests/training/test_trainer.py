@@ -10,13 +10,9 @@ from neuroforest.training.data import Dataset
 from neuroforest.training.holdout import split
 from neuroforest.training.processes import Processes
 from neuroforest.training.trainer import best_epoch
-from tests.training.samples import QUICK, flats_dataset, quick
+from tests.training.samples import QUICK, assert_same_run, flats_dataset, quick
 
 fit = partial(fitting.fit, processes=Processes.alone("cpu"))  # where runs repeat bit for bit
-
-
-def assert_same_weights(first, second):
-    torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
 
 
 def test_the_seed_alone_decides_and_the_callers_random_state_is_kept():
@@ -25,7 +21,7 @@ def test_the_seed_alone_decides_and_the_callers_random_state_is_kept():
     assert torch.get_rng_state().equal(before)
     torch.rand(1)
     with torch.no_grad():
-        assert_same_weights(first, fit(flats_dataset(), quick(epochs=2), seed=1))
+        assert_same_run(first, fit(flats_dataset(), quick(epochs=2), seed=1))
     assert first.history != fit(flats_dataset(), quick(epochs=2), seed=2).history
 
 
@@ -49,30 +45,6 @@ def test_weights_settle_a_conflict_between_rows(model):
     predictor = fit(replace(both, weights=np.repeat([0.05, 1.0], 200)), quick(model))
     predicted = np.array(predictor.encoder.classes)[predictor.predict(dataset.inputs).argmax(axis=1)]
     assert (predicted == opposite).mean() > 0.85
-
-
-@pytest.mark.parametrize("model", QUICK)
-def test_a_resumed_run_equals_an_unbroken_one(model, tmp_path, monkeypatch):
-    dataset, options, checkpoint = flats_dataset(), quick(model, epochs=4, validation=0.2), tmp_path / "state"
-    saved_epochs, save = [], fitting.save_checkpoint
-
-    def save_then_interrupt(path, trainer, identity):
-        save(path, trainer, identity)
-        saved_epochs.append(trainer.epochs_done)
-        if trainer.epochs_done == 2:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(fitting, "save_checkpoint", save_then_interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        fit(dataset, options, checkpoint=checkpoint)
-    with pytest.raises(ValueError, match="started with epochs 4, not 5"):
-        fit(dataset, replace(options, epochs=5), checkpoint=checkpoint)
-    with pytest.raises(ValueError, match="started with other data"):
-        fit(flats_dataset(seed=1), options, checkpoint=checkpoint)
-    resumed, unbroken = fit(dataset, options, checkpoint=checkpoint), fit(dataset, options)
-    assert saved_epochs == [1, 2, 3, 4]
-    assert resumed.history == unbroken.history
-    assert_same_weights(resumed, unbroken)
 
 
 def test_divergence_is_an_error():

@@ -22,7 +22,8 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
 
     A recipe holds no state but `options` and `task`; whatever is learnt lives in the model's `state_dict`.
     On a GPU, `augment`, `loss` and `after_step` are captured once in a CUDA graph and replayed, so they
-    must not wait for the device, nor read Python values that change during training.
+    must not wait for the device, nor read Python values that change during training. They draw their random
+    numbers on the model's device, whose generator alone is seeded for each epoch.
     """
 
     name: ClassVar[str]
