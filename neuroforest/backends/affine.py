@@ -1,10 +1,9 @@
 """Affine splits as torch's own matrix products."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
+from neuroforest.backends.arguments import ForestArgs, ForestGrads, ForestNeeds
 from neuroforest.backends.tensors import cast
 
 
@@ -20,13 +19,19 @@ class AffineSplits:
         flat = torch.nn.functional.linear(cast(x, self.weight.dtype), self.weight, self.bias)
         return flat.view(x.shape[0], *self.shape[:-1])
 
-    def backward(self, dlogits: Tensor | None, x: Tensor, needs: Sequence[bool]) -> list[Tensor | None]:
+    def backward(self, dlogits: Tensor | None, x: Tensor, needs: ForestNeeds) -> ForestGrads:
         """The gradients of x, weight and bias."""
         if dlogits is None:
-            return [None, None, None]
+            return ForestArgs(None, None, None, None, None)
         flat = dlogits.flatten(1)
-        return [
-            flat @ self.weight if needs[0] else None,
-            (flat.T @ cast(x, flat.dtype)).view(self.shape) if needs[1] else None,
-            dlogits.sum(0) if needs[2] else None,
-        ]
+        return ForestArgs(
+            x=flat @ self.weight if needs.x else None,
+            weight=(flat.T @ cast(x, flat.dtype)).view(self.shape) if needs.weight else None,
+            bias=dlogits.sum(0) if needs.bias else None,
+            leaves=None,
+            tree_weights=None,
+        )
+
+
+def needs_logits(needs: ForestNeeds) -> bool:
+    return needs.x or needs.weight or needs.bias

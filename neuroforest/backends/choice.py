@@ -2,16 +2,47 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
+from typing import Protocol
 
 import torch
 
+from neuroforest.backends.interface import NOT_BUILT, Backend
+
 BACKENDS = ("cuda", "triton", "cpu", "reference")
 AUTOMATIC = "auto"
+NO_DEVICE = "torch sees no CUDA device"
 PREFERRED = {"cuda": ("cuda", "triton"), "cpu": ("cpu",)}
+
+
+class Package(Protocol):
+    """The top of a back end that has kernels."""
+
+    def why_unavailable(self, device: torch.device) -> str | None: ...
+
+    def summary(self) -> str: ...
+
+    def load(self) -> Backend: ...
+
+
+def package_of(name: str) -> Package:
+    """Imported on demand, since each brings a native module or a compiler."""
+    if name == "cpu":
+        from neuroforest.backends import cpu
+
+        return cpu
+    if name == "cuda":
+        from neuroforest.backends import cuda
+
+        return cuda
+    if name == "triton":
+        from neuroforest.backends import triton
+
+        return triton
+    raise ValueError(f"the {name} back end has no kernels")
 
 
 def _checked(name: str, source: str) -> str:
@@ -46,10 +77,17 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def why_unavailable(name: str, device: torch.device) -> str | None:
-    if device.type == "cuda" and name != "reference" and not torch.cuda.is_available():
-        return "torch sees no CUDA device"  # a fake tensor can claim one
-    reason: str | None = import_module(f"neuroforest.backends.{name}").why_unavailable(device)
-    return reason
+    if name == "reference":
+        return None
+    if device.type == "cuda" and not torch.cuda.is_available():
+        return NO_DEVICE  # a fake tensor can claim one
+    return package_of(name).why_unavailable(device)
+
+
+def usable(device: torch.device) -> Iterator[str]:
+    """The back ends that can run on the device, the fastest first."""
+    yield from (name for name in PREFERRED.get(device.type, ()) if not why_unavailable(name, device))
+    yield "reference"
 
 
 @cache
@@ -58,8 +96,12 @@ def resolve(request: str, device: torch.device) -> str:
         if reason := why_unavailable(request, device):
             raise RuntimeError(f"the {request} back end was requested but cannot run on {device}: {reason}")
         return request
-    usable = (name for name in PREFERRED.get(device.type, ()) if not why_unavailable(name, device))
-    return next(usable, "reference")
+    chosen = next(usable(device))
+    fastest, *_ = PREFERRED.get(device.type, [chosen])
+    if chosen != fastest and (reason := why_unavailable(fastest, device)) not in (NOT_BUILT, NO_DEVICE):
+        message = f"neuroforest's {fastest} kernels cannot run on {device}, so the {chosen} back end does: {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return chosen
 
 
 def backend_for(device: torch.device | str) -> str:

@@ -1,9 +1,4 @@
-"""grouped_linear as every back end reads it, and the steps that back ends share.
-
-    grouped_linear(rows [B, in], weight [G, out, in], bias [G, out] | None, offsets [G + 1], autocast) -> [B, out]
-
-When `autocast` is None, the inputs and the output share one dtype. Otherwise the inputs are any mix of fp32,
-bf16 and fp16, and the products and the output take that dtype. Any size but G can be zero.
+"""The steps that back ends share in grouped_linear. Under autocast, its products and output take that dtype.
 
 A GPU cannot size its grid by the groups, since only the device knows them. So each group is cut into *pieces* of
 `span` rows, and the grid has a *slot* for every piece that could exist: G for the groups' first pieces, then one
@@ -18,7 +13,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from neuroforest.backends.shapes import divide_up
+from neuroforest.backends.arguments import GroupedArgs, GroupedGrads, GroupedInputs, GroupedNeeds
+from neuroforest.backends.interface import Kept
+from neuroforest.backends.shapes import GroupedCall, divide_up
 from neuroforest.backends.tensors import wide_dtype
 
 WANTED_BLOCKS = 256  # about two for each multiprocessor of a large GPU
@@ -59,43 +56,28 @@ class GroupedProducts:
     sum_products: Callable[[Tensor, Tensor, Tensor, Tensor | None, Tensor | None], None]
     wide_gradients: bool = True  # whether sum_products writes 16-bit parameters' gradients as fp32
 
-    def forward(
-        self,
-        rows: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        offsets: Tensor,
-        autocast: torch.dtype | None,
-        kept: list[Tensor] | None,
-    ) -> Tensor:
-        if autocast is not None:
-            rows, weight = rows.to(autocast), weight.to(autocast)
+    def forward(self, inputs: GroupedInputs, call: GroupedCall, kept: Kept) -> Tensor:
+        rows, weight, bias, offsets = inputs
+        if call.autocast is not None:
+            rows, weight = rows.to(call.autocast), weight.to(call.autocast)
             if kept is not None:
                 kept += [rows, weight]
-        out = rows.new_empty((rows.shape[0], weight.shape[1]))
+        out = rows.new_empty((call.rows, call.outputs))
         if out.numel():
             self.multiply(rows, weight, bias, offsets, out, False)
         return out
 
     def backward(
-        self,
-        grad: Tensor,
-        rows: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        offsets: Tensor,
-        autocast: torch.dtype | None,
-        needs: Sequence[bool],
-        kept: Sequence[Tensor],
-    ) -> list[Tensor | None]:
-        rows, weight = kept or (rows, weight)
+        self, grad: Tensor, inputs: GroupedInputs, call: GroupedCall, needs: GroupedNeeds, kept: Sequence[Tensor]
+    ) -> GroupedGrads:
+        (rows, weight), offsets = kept or (inputs.rows, inputs.weight), inputs.offsets
         dtype = wide_dtype(grad) if self.wide_gradients else grad.dtype
-        rows_grad = grad.new_empty(rows.shape) if needs[0] else None
-        weight_grad = grad.new_empty(weight.shape, dtype=dtype) if needs[1] else None
-        bias_grad = grad.new_empty(weight.shape[:2], dtype=dtype) if needs[2] else None
+        rows_grad = grad.new_empty(rows.shape) if needs.rows else None
+        weight_grad = grad.new_empty(weight.shape, dtype=dtype) if needs.weight else None
+        bias_grad = grad.new_empty((call.groups, call.outputs), dtype=dtype) if needs.bias else None
         if rows_grad is not None and rows_grad.numel():
             self.multiply(grad, weight.to(grad.dtype), None, offsets, rows_grad, True)
         to_fill = [found if found is not None and found.numel() else None for found in (weight_grad, bias_grad)]
-        if to_fill[0] is not None or to_fill[1] is not None:
+        if any(found is not None for found in to_fill):
             self.sum_products(grad, rows.to(grad.dtype), offsets, *to_fill)
-        return [rows_grad, weight_grad, bias_grad, None]
+        return GroupedArgs(rows=rows_grad, weight=weight_grad, bias=bias_grad, offsets=None)

@@ -1,12 +1,19 @@
 """The text of `neuroforest info`."""
 
 import platform
-from importlib import import_module
 
 import torch
 
 import neuroforest
-from neuroforest.backends.choice import AUTOMATIC, PREFERRED, backend_for, requested_backend, why_unavailable
+from neuroforest.backends.choice import (
+    AUTOMATIC,
+    NO_DEVICE,
+    PREFERRED,
+    backend_for,
+    package_of,
+    requested_backend,
+    why_unavailable,
+)
 
 
 def _explain(device: torch.device) -> list[str]:
@@ -29,12 +36,12 @@ def describe() -> str:
     versions = f"neuroforest {neuroforest.__version__}, torch {torch.__version__}"
     lines = [f"{versions}, Python {platform.python_version()}"]
     for name in ("cpu", "cuda", "triton"):
-        lines.append(f"{name} kernels: {import_module(f'neuroforest.backends.{name}').summary()}")
+        lines.append(f"{name} kernels: {package_of(name).summary()}")
     lines += [f"device cpu ({torch.get_num_threads()} threads)", *_explain(torch.device("cpu"))]
     for index in range(torch.cuda.device_count()):
         name = torch.cuda.get_device_name(index)
         major, minor = torch.cuda.get_device_capability(index)
         lines += [f"device cuda:{index} ({name}, sm_{major}{minor})", *_explain(torch.device("cuda", index))]
     if not torch.cuda.device_count():
-        lines.append("torch sees no CUDA device")
+        lines.append(NO_DEVICE)
     return "\n".join(lines)

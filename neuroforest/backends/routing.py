@@ -1,19 +1,13 @@
-"""The calls that move rows, as every back end reads them, and the steps that back ends share.
-
-With B rows and G groups, and int64 for every index:
-
-    partition(groups [B], count) -> [2B + G + 1]: order, position and offsets, end to end
-    permute_rows(rows [B, ...], index [B], inverse [B]) -> rows[index], in any dtype
-    allocate_batch(x [B, N, F], links [B, M]) -> [B, M, F]
-
-Any size but G can be zero.
-"""
+"""The steps that back ends share in moving rows. Any size but the number of groups can be zero."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from neuroforest.backends.arguments import AllocateArgs, PartitionArgs, PermuteArgs
+from neuroforest.backends.shapes import AllocateCall, PartitionCall, PermuteCall
 
 NO_LINK = -1
 BOUND_DTYPES = frozenset({torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.int64})
@@ -79,35 +73,40 @@ class RowMover:
     gather: Callable[[Tensor, Tensor, Tensor, int, int, int, int], None]
     sum_groups: Callable[[Tensor, Tensor, Tensor, Tensor, int], None]
 
-    def partition_forward(self, groups: Tensor, count: int, kept: object) -> Tensor:
-        return self.partition(groups, count)
+    def partition_forward(self, inputs: PartitionArgs[Tensor], call: PartitionCall, kept: object) -> Tensor:
+        return self.partition(inputs.groups, call.groups)
 
-    def permute_forward(self, rows: Tensor, index: Tensor, inverse: Tensor, kept: object) -> Tensor:
-        out, count = rows.new_empty(rows.shape), rows.shape[0]
-        if count:
-            self.gather(rows, index, out, rows.nbytes // count, count, count, 0)
+    def _permute(self, rows: Tensor, order: Tensor, call: PermuteCall) -> Tensor:
+        out = rows.new_empty(rows.shape)
+        if call.rows:
+            self.gather(rows, order, out, call.row_bytes, call.rows, call.rows, 0)
         return out
 
-    def permute_backward(
-        self, grad: Tensor, rows: Tensor, index: Tensor, inverse: Tensor, needs: object, kept: object
-    ) -> list[Tensor | None]:
-        return [self.permute_forward(grad, inverse, index, None), None, None]
+    def permute_forward(self, inputs: PermuteArgs[Tensor], call: PermuteCall, kept: object) -> Tensor:
+        return self._permute(inputs.rows, inputs.order, call)
 
-    def allocate_forward(self, x: Tensor, links: Tensor, kept: object) -> Tensor:
+    def permute_backward(
+        self, grad: Tensor, inputs: PermuteArgs[Tensor], call: PermuteCall, needs: object, kept: object
+    ) -> PermuteArgs[Tensor | None]:
+        return PermuteArgs(rows=self._permute(grad, inputs.inverse, call), order=None, inverse=None)
+
+    def allocate_forward(self, inputs: AllocateArgs[Tensor], call: AllocateCall, kept: object) -> Tensor:
+        x, links = inputs
         out = empty_allocation(x, links)
         if links.numel():
-            self.gather(x, links, out, x.shape[2] * x.itemsize, x.shape[1], links.shape[1], NO_LINK)
+            self.gather(x, links, out, call.features * x.itemsize, call.slots, call.links, NO_LINK)
         return out
 
     def allocate_backward(
-        self, grad: Tensor, x: Tensor, links: Tensor, needs: object, kept: object
-    ) -> list[Tensor | None]:
+        self, grad: Tensor, inputs: AllocateArgs[Tensor], call: AllocateCall, needs: object, kept: object
+    ) -> AllocateArgs[Tensor | None]:
         """Sorting the links by the row that they name lets its gradient be summed in one order, without atomics."""
-        (batch, slots, width), x_grad = x.shape, x.new_empty(x.shape)
+        x, links = inputs
+        x_grad = x.new_empty(x.shape)
         if x.numel():
-            rows = batch * slots
-            first_rows = torch.arange(0, rows, slots, device=x.device)[:, None]
+            rows = call.rows * call.slots
+            first_rows = torch.arange(0, rows, call.slots, device=x.device)[:, None]
             named = torch.where(links == NO_LINK, rows, first_rows + links).flatten()
             order, _, offsets = split_partition(self.partition(named, rows + 1), rows + 1)
-            self.sum_groups(grad, order, offsets[:-1], x_grad, width)
-        return [x_grad, None]
+            self.sum_groups(grad, order, offsets[:-1], x_grad, call.features)
+        return AllocateArgs(x=x_grad, links=None)

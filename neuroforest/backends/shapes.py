@@ -1,16 +1,7 @@
-"""The sizes of a forest call, as every back end reads them.
+"""The sizes and options of a call, worked out once for every back end and both directions.
 
-With B rows, H heads, T trees, L leaves and C outputs, and H left out where a call has no head axis:
-
-    forest(x [B, F], weight [H, T, L-1, F], bias [H, T, L-1] | None, leaves [H, T, L, C],
-           tree_weights [B, H, T] | None, gate, per_tree, autocast)
-    forest_from_logits(logits [B, T, L-1], leaves [T, L, C], tree_weights [B, T] | None, gate, per_tree, autocast)
-    oblivious_forest(logits [B, T, depth], leaves [T, L, C], tree_weights [B, T] | None, gate, per_tree, autocast)
-    leaf_reach(logits [B, T, L-1], gate, autocast) -> [B, T, L]
-
-The first three give [B, H, C], or [B, H, T, C] with `per_tree`. When `autocast` is None, the inputs and the
-output share one dtype. Otherwise it is the precision that products may drop to, the inputs are any mix of
-fp32, bf16 and fp16, and the output is fp32. Only B and F can be zero.
+When `autocast` is None, the floating inputs and the output share one dtype. Otherwise it is the precision that
+products may drop to, and the inputs are any mix of fp32, bf16 and fp16. The forest ops then give fp32.
 """
 
 from typing import NamedTuple
@@ -18,25 +9,122 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+Autocast = torch.dtype | None
 
-class ForestSizes(NamedTuple):
+
+class Call(NamedTuple):
+    """A forest call as means over each head's trees. Per-tree outputs are heads of one tree each."""
+
     rows: int
     heads: int
     trees: int
     depth: int
     outputs: int
+    gate: int
+
+
+class ForestCall(NamedTuple):
+    """Of any of the four forest ops. Only `rows` and `features` can be zero."""
+
+    rows: int
+    features: int  # 0 where the caller brings logits
+    heads: int
+    trees: int  # per head
+    depth: int
+    outputs: int  # 1 in leaf_reach
+    gate: int
+    per_tree: bool
+    autocast: Autocast
+
+    def as_means(self) -> Call:
+        if self.per_tree:
+            return Call(self.rows, self.heads * self.trees, 1, self.depth, self.outputs, self.gate)
+        return Call(self.rows, self.heads, self.trees, self.depth, self.outputs, self.gate)
+
+
+class PartitionCall(NamedTuple):
+    rows: int
+    groups: int
+
+
+class PermuteCall(NamedTuple):
+    rows: int
+    row_bytes: int
+
+
+class AllocateCall(NamedTuple):
+    rows: int
+    slots: int
+    links: int
+    features: int
+
+
+class GroupedCall(NamedTuple):
+    """Any size but `groups` can be zero."""
+
+    rows: int
+    groups: int
+    inputs: int
+    outputs: int
+    autocast: Autocast
 
 
 def divide_up(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def forest_sizes(rows: Tensor, leaves: Tensor) -> ForestSizes:
-    *heads, trees, count, outputs = leaves.shape
-    return ForestSizes(rows.shape[0], heads[0] if heads else 1, trees, count.bit_length() - 1, outputs)
+def depth_of(leaves: int) -> int:
+    return int(leaves).bit_length() - 1
 
 
-def output_dtype(first: Tensor, autocast: torch.dtype | None) -> torch.dtype:
+def forest_call(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    leaves: Tensor,
+    tree_weights: Tensor | None,
+    gate: int,
+    per_tree: bool,
+    autocast: Autocast,
+) -> ForestCall:
+    (rows, features), (*heads, trees, count, outputs) = x.shape, leaves.shape
+    return ForestCall(
+        rows, features, heads[0] if heads else 1, trees, depth_of(count), outputs, gate, per_tree, autocast
+    )
+
+
+def logits_call(
+    logits: Tensor, leaves: Tensor, tree_weights: Tensor | None, gate: int, per_tree: bool, autocast: Autocast
+) -> ForestCall:
+    trees, count, outputs = leaves.shape
+    return ForestCall(logits.shape[0], 0, 1, trees, depth_of(count), outputs, gate, per_tree, autocast)
+
+
+def reach_call(logits: Tensor, gate: int, autocast: Autocast) -> ForestCall:
+    rows, trees, nodes = logits.shape
+    return ForestCall(rows, 0, 1, trees, depth_of(nodes + 1), 1, gate, False, autocast)
+
+
+def partition_call(groups: Tensor, count: int) -> PartitionCall:
+    return PartitionCall(groups.shape[0], count)
+
+
+def permute_call(rows: Tensor, order: Tensor, inverse: Tensor) -> PermuteCall:
+    count = rows.shape[0]
+    return PermuteCall(count, rows.nbytes // count if count else 0)
+
+
+def allocate_call(x: Tensor, links: Tensor) -> AllocateCall:
+    rows, slots, features = x.shape
+    return AllocateCall(rows, slots, links.shape[1], features)
+
+
+def grouped_call(rows: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor, autocast: Autocast) -> GroupedCall:
+    groups, outputs, inputs = weight.shape
+    return GroupedCall(rows.shape[0], groups, inputs, outputs, autocast)
+
+
+def output_dtype(first: Tensor, autocast: Autocast) -> torch.dtype:
     return first.dtype if autocast is None else torch.float32
 
 
@@ -45,9 +133,9 @@ def output_shape(rows: Tensor, leaves: Tensor, per_tree: bool) -> tuple[int, ...
     return (rows.shape[0], *shape[: -2 if per_tree else -3], shape[-1])
 
 
-def empty_output(rows: Tensor, leaves: Tensor, per_tree: bool, autocast: torch.dtype | None) -> Tensor:
+def empty_output(rows: Tensor, leaves: Tensor, per_tree: bool, autocast: Autocast) -> Tensor:
     return rows.new_empty(output_shape(rows, leaves, per_tree), dtype=output_dtype(rows, autocast))
 
 
-def empty_reach(logits: Tensor, autocast: torch.dtype | None) -> Tensor:
+def empty_reach(logits: Tensor, autocast: Autocast) -> Tensor:
     return logits.new_empty((*logits.shape[:-1], logits.shape[-1] + 1), dtype=output_dtype(logits, autocast))

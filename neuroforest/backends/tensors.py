@@ -5,6 +5,10 @@ from typing import overload
 import torch
 from torch import Tensor
 
+from neuroforest._torch import cuda_matmul_precision
+
+ALIGNMENT = 16  # bytes: a GPU's widest load
+
 
 def wide_dtype(tensor: Tensor) -> torch.dtype:
     """The dtype of sums over such a tensor."""
@@ -13,7 +17,27 @@ def wide_dtype(tensor: Tensor) -> torch.dtype:
 
 def allows_tf32(dtype: torch.dtype) -> bool:
     # The older allow_tf32 raises once this setting has been used.
-    return dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return dtype == torch.float32 and cuda_matmul_precision() == "tf32"
+
+
+def autocast_device(tensor: Tensor) -> str | None:
+    """The tensor's type of device, if autocast is on there."""
+    if tensor.is_cpu:
+        device = "cpu"
+    elif tensor.is_cuda:
+        device = "cuda"
+    elif not torch.amp.is_autocast_available(device := tensor.device.type):
+        return None
+    return device if torch.is_autocast_enabled(device) else None
+
+
+@overload
+def aligned(tensor: Tensor) -> Tensor: ...
+@overload
+def aligned(tensor: None) -> None: ...
+def aligned(tensor: Tensor | None) -> Tensor | None:
+    """Kernels then load whole vectors, and Triton compiles one variant whatever the address."""
+    return tensor.clone() if tensor is not None and tensor.data_ptr() % ALIGNMENT else tensor
 
 
 @overload

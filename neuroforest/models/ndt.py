@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neuroforest import ops
+from neuroforest._torch import in_func_transform
 from neuroforest.backends.tensors import wide_dtype
 from neuroforest.models.ndt_nodes import Network, NodeMLPs, NodeModules, reset_all
 from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape, check_tensor
@@ -181,7 +182,7 @@ class NeuralDecisionTree(nn.Module):
 
     def _logits(self, descent: _Descent) -> Tensor:
         # torch.func forbids writing to a buffer.
-        if self.training and not torch._C._are_functorch_transforms_active():
+        if self.training and not in_func_transform():
             self.visited.index_fill_(0, descent.leaves, True)
         part = ops.partition(descent.leaves, 2**self.depth)
         return ops.join_batch(self.targets(ops.sub_batch(descent.rows, part), part), part)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends.gates import GATES
+from neuroforest.backends.tensors import autocast_device
 
 MAX_DEPTH = 16
 AUTOCAST_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -57,10 +58,8 @@ def check_floats(names: Sequence[str], tensors: Sequence[Any], optional: Sequenc
     """Check that the tensors share a device and a floating dtype. Returns autocast's dtype where it applies."""
     first = tensors[0]
     check_tensor(names[0], first)
-    autocast = None
-    if torch._C._is_any_autocast_enabled() and first.dtype in AUTOCAST_DTYPES and not first.is_meta:
-        device = first.device.type
-        autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    device = autocast_device(first)
+    autocast = torch.get_autocast_dtype(device) if device and first.dtype in AUTOCAST_DTYPES else None
     for name, tensor in zip(names, tensors):
         if tensor is not None or name not in optional:
             check_tensor(name, tensor)

@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from neuroforest.backends.shapes import empty_output, empty_reach
+from neuroforest.backends import operations
+from neuroforest.backends.shapes import depth_of, empty_output, empty_reach
 from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape, gate_number
 from neuroforest.ops.dispatch import Op
 
-_MIX = "Tensor leaves, Tensor? tree_weights"
-_OPTIONS = "int gate, bool per_tree, ScalarType? autocast"
 _OPTIONAL = ("bias", "tree_weights")
+_LEAF_COUNTS = tuple(2**depth for depth in range(1, MAX_DEPTH + 1))
 
 
 def _fake_mix(
@@ -26,42 +26,77 @@ def _fake_mix(
 
 
 _forest = Op(
-    "forest",
-    "forest",
-    f"Tensor x, Tensor weight, Tensor? bias, {_MIX}",
-    _OPTIONS,
-    lambda x, weight, bias, *rest: _fake_mix(x, *rest),
+    operations.FOREST,
+    forward=(
+        "neuroforest::forest",
+        "(Tensor x, Tensor weight, Tensor? bias, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, "
+        "ScalarType? autocast, str backend) -> Tensor",
+    ),
+    backward=(
+        "neuroforest::forest_backward",
+        "(Tensor grad, Tensor x, Tensor weight, Tensor? bias, Tensor leaves, Tensor? tree_weights, int gate, "
+        "bool per_tree, ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
+    ),
+    fake=lambda x, weight, bias, *rest: _fake_mix(x, *rest),
 )
-_from_logits = Op("forest_from_logits", "forest", f"Tensor logits, {_MIX}", _OPTIONS, _fake_mix)
-_oblivious = Op("oblivious_forest", "forest", f"Tensor logits, {_MIX}", _OPTIONS, _fake_mix)
+_from_logits = Op(
+    operations.FOREST_FROM_LOGITS,
+    forward=(
+        "neuroforest::forest_from_logits",
+        "(Tensor logits, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, ScalarType? autocast, "
+        "str backend) -> Tensor",
+    ),
+    backward=(
+        "neuroforest::forest_from_logits_backward",
+        "(Tensor grad, Tensor logits, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, "
+        "ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
+    ),
+    fake=_fake_mix,
+)
+_oblivious = Op(
+    operations.OBLIVIOUS_FOREST,
+    forward=(
+        "neuroforest::oblivious_forest",
+        "(Tensor logits, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, ScalarType? autocast, "
+        "str backend) -> Tensor",
+    ),
+    backward=(
+        "neuroforest::oblivious_forest_backward",
+        "(Tensor grad, Tensor logits, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, "
+        "ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
+    ),
+    fake=_fake_mix,
+)
 _leaf_reach = Op(
-    "leaf_reach",
-    "forest",
-    "Tensor logits",
-    "int gate, ScalarType? autocast",
-    lambda logits, gate, autocast: empty_reach(logits, autocast),
+    operations.LEAF_REACH,
+    forward=("neuroforest::leaf_reach", "(Tensor logits, int gate, ScalarType? autocast, str backend) -> Tensor"),
+    backward=(
+        "neuroforest::leaf_reach_backward",
+        "(Tensor grad, Tensor logits, int gate, ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
+    ),
+    fake=lambda logits, gate, autocast: empty_reach(logits, autocast),
 )
 
 
-def _depth_of(count: int) -> int | None:
+def _is_leaf_count(count: int) -> bool:
     # Comparisons, unlike bit tricks, also work on the compiler's symbolic sizes.
-    for depth in range(1, MAX_DEPTH + 1):
-        if count == 1 << depth:
-            return depth
-    return None
+    for allowed in _LEAF_COUNTS:  # noqa: SIM110 - any() costs the host more
+        if count == allowed:
+            return True
+    return False
 
 
 def _check_leaves(leaves: Tensor, allow_heads: bool) -> int:
+    """Returns the number of leaves in a tree."""
     shape = leaves.shape
     if len(shape) != 3 and not (allow_heads and len(shape) == 4):
         heads = " or [heads, trees, 2**depth, outputs]" if allow_heads else ""
         raise ValueError(f"leaves must have shape [trees, 2**depth, outputs]{heads}, got {list(shape)}")
-    depth = _depth_of(shape[-2])
-    if depth is None:
+    if not _is_leaf_count(shape[-2]):
         raise ValueError(f"leaves must have 2**depth rows per tree, depth 1 to {MAX_DEPTH}, got {shape[-2]}")
     if leaves.numel() == 0:
         raise ValueError(f"leaves must have at least one head, tree and output, got shape {list(shape)}")
-    return depth
+    return shape[-2]
 
 
 def _as_rows(tensor: Tensor, batch: torch.Size) -> Tensor:
@@ -116,7 +151,7 @@ def forest(
     """
     names = ("x", "weight", "bias", "leaves", "tree_weights")
     autocast = check_floats(names, (x, weight, bias, leaves, tree_weights), _OPTIONAL)
-    nodes = (*leaves.shape[:-2], (1 << _check_leaves(leaves, allow_heads=True)) - 1)
+    nodes = (*leaves.shape[:-2], _check_leaves(leaves, allow_heads=True) - 1)
     if x.dim() == 0:
         raise ValueError("x must have shape [..., features], got a scalar")
     check_shape("weight", weight, (*nodes, x.shape[-1]), "[trees, leaves - 1, features of x]")
@@ -131,8 +166,10 @@ def _mix_logits(
     oblivious: bool, logits: Tensor, leaves: Tensor, gate: str, tree_weights: Tensor | None, per_tree: bool
 ) -> Tensor:
     autocast = check_floats(("logits", "leaves", "tree_weights"), (logits, leaves, tree_weights), _OPTIONAL)
-    depth = _check_leaves(leaves, allow_heads=False)
-    op, width, meaning = (_oblivious, depth, "depth") if oblivious else (_from_logits, 2**depth - 1, "leaves - 1")
+    count = _check_leaves(leaves, allow_heads=False)
+    op, width, meaning = (
+        (_oblivious, depth_of(count), "depth") if oblivious else (_from_logits, count - 1, "leaves - 1")
+    )
     batch = logits.shape[:-2]
     check_shape("logits", logits, (*batch, leaves.shape[0], width), f"[..., trees, {meaning}]")
     tensors = (_as_rows(logits, batch), leaves, _weight_rows(tree_weights, batch, leaves))
@@ -166,7 +203,7 @@ def oblivious_forest(
 def leaf_reach(logits: Tensor, *, gate: str = "sigmoid") -> Tensor:
     """The probability of reaching each leaf: logits [..., T, L-1] give [..., T, L]."""
     autocast = check_floats(("logits",), (logits,))
-    if logits.dim() < 2 or logits.shape[-2] == 0 or _depth_of(logits.shape[-1] + 1) is None:
+    if logits.dim() < 2 or logits.shape[-2] == 0 or not _is_leaf_count(logits.shape[-1] + 1):
         raise ValueError(
             f"logits must have shape [..., trees, 2**depth - 1], with at least one tree and depth 1 to {MAX_DEPTH}, "
             f"got {list(logits.shape)}"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from neuroforest.backends import operations
 from neuroforest.backends.routing import empty_allocation, empty_partition, split_partition
 from neuroforest.ops.checks import check_floats, check_shape, check_tensor
 from neuroforest.ops.dispatch import Op
@@ -26,23 +27,45 @@ def _fake_linear(
     return rows.new_empty((rows.shape[0], weight.shape[1]), dtype=autocast or rows.dtype)
 
 
-_partition = Op("partition", "routing", "Tensor groups", "SymInt count", empty_partition, indices=1)
-_permute = Op(
-    "permute_rows",
-    "routing",
-    "Tensor rows, Tensor index, Tensor inverse",
-    "",
-    lambda rows, index, inverse: rows.new_empty(rows.shape),
-    indices=2,
+_partition = Op(
+    operations.PARTITION,
+    forward=("neuroforest::partition", "(Tensor groups, SymInt count, str backend) -> Tensor"),
+    backward=(
+        "neuroforest::partition_backward",
+        "(Tensor grad, Tensor groups, SymInt count, bool[] needs, str backend) -> Tensor[]",
+    ),
+    fake=empty_partition,
 )
-_allocate = Op("allocate_batch", "routing", "Tensor x, Tensor links", "", empty_allocation, indices=1)
+_permute = Op(
+    operations.PERMUTE_ROWS,
+    forward=("neuroforest::permute_rows", "(Tensor rows, Tensor index, Tensor inverse, str backend) -> Tensor"),
+    backward=(
+        "neuroforest::permute_rows_backward",
+        "(Tensor grad, Tensor rows, Tensor index, Tensor inverse, bool[] needs, str backend) -> Tensor[]",
+    ),
+    fake=lambda rows, order, inverse: rows.new_empty(rows.shape),
+)
+_allocate = Op(
+    operations.ALLOCATE_BATCH,
+    forward=("neuroforest::allocate_batch", "(Tensor x, Tensor links, str backend) -> Tensor"),
+    backward=(
+        "neuroforest::allocate_batch_backward",
+        "(Tensor grad, Tensor x, Tensor links, bool[] needs, str backend) -> Tensor[]",
+    ),
+    fake=empty_allocation,
+)
 _linear = Op(
-    "grouped_linear",
-    "grouped",
-    "Tensor rows, Tensor weight, Tensor? bias, Tensor offsets",
-    "ScalarType? autocast",
-    _fake_linear,
-    indices=1,
+    operations.GROUPED_LINEAR,
+    forward=(
+        "neuroforest::grouped_linear",
+        "(Tensor rows, Tensor weight, Tensor? bias, Tensor offsets, ScalarType? autocast, str backend) -> Tensor",
+    ),
+    backward=(
+        "neuroforest::grouped_linear_backward",
+        "(Tensor grad, Tensor rows, Tensor weight, Tensor? bias, Tensor offsets, ScalarType? autocast, "
+        "bool[] needs, str backend) -> Tensor[]",
+    ),
+    fake=_fake_linear,
 )
 
 

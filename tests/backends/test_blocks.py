@@ -7,7 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from neuroforest.backends import blocks
-from neuroforest.ops.forests import _forest
+from neuroforest.backends.operations import FOREST
+from neuroforest.backends.run import Run
 from tests.ops.forest.cases import Case
 from tests.targets import target_fixture
 
@@ -39,7 +40,7 @@ def test_many_blocks_give_the_same_result(tiers, case):
 
 def test_sums_over_blocks_do_not_drift_in_bf16():
     ones = torch.ones(1000, 1, dtype=torch.bfloat16)
-    *_, total = blocks.backward_in_blocks(lambda rows: [None, None, rows.sum(0)], [ones], 1)
+    (total,) = blocks.backward_in_blocks(lambda rows: [rows.sum(0)], [ones], 1, [False])
     assert total.item() == 1000
 
 
@@ -60,7 +61,7 @@ def test_logits_and_reach_are_never_held_whole(tiers, outputs):
     tensors, options = list(case.inputs(tiers.device).values()), (0, False, None)
     kept = []
     with small_blocks(16384), LargestTensor() as largest:
-        out = _forest.forward(tiers.backend, tensors, options, kept)
-        _forest.backward(tiers.backend, out, tensors, options, [True] * 4 + [False], kept)
+        run = Run(FOREST, tiers.backend, tensors, options)
+        run.backward(run.forward(tensors, kept), tensors, [True] * 4 + [False], kept)
     assert not kept
     assert largest.elements <= 2 * 16384 < case.rows * case.trees << case.depth

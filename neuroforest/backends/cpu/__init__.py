@@ -2,6 +2,8 @@
 
 import torch
 
+from neuroforest.backends.interface import Backend
+
 # The native module loads after torch, and so finds torch's OpenMP runtime in place.
 try:
     from neuroforest.backends.cpu import runtime
@@ -19,3 +21,9 @@ def summary() -> str:
     if _LOAD_ERROR:
         return f"none: {_LOAD_ERROR}"
     return f"{runtime.instruction_set()} (this processor runs {', '.join(runtime.SUPPORTED)})"
+
+
+def load() -> Backend:
+    from neuroforest.backends.cpu.backend import BACKEND
+
+    return BACKEND

@@ -1,13 +1,16 @@
 """grouped_linear in C++, where 16-bit numbers are multiplied as fp32. See neuroforest.backends.grouped."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from neuroforest.backends.arguments import GroupedGrads, GroupedInputs, GroupedNeeds
 from neuroforest.backends.cpu import grouped_bfloat16
 from neuroforest.backends.cpu.runtime import launch, native
 from neuroforest.backends.grouped import GroupedProducts
+from neuroforest.backends.interface import Kept
+from neuroforest.backends.shapes import GroupedCall
 
 OUTPUT, ROWS_GRAD, PARAMETER_GRAD = range(3)
 
@@ -36,15 +39,15 @@ def _sum_products(
 _products = GroupedProducts(_multiply, _sum_products)
 
 
-def _products_for(weight: Tensor, dtype: torch.dtype) -> GroupedProducts:
-    return grouped_bfloat16.products if grouped_bfloat16.suits(weight, dtype) else _products
+def _products_for(call: GroupedCall, dtype: torch.dtype) -> GroupedProducts:
+    return grouped_bfloat16.products if grouped_bfloat16.suits(call, dtype) else _products
 
 
-def grouped_linear_forward(
-    rows: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor, autocast: torch.dtype | None, kept: Any
-) -> Tensor:
-    return _products_for(weight, autocast or rows.dtype).forward(rows, weight, bias, offsets, autocast, kept)
+def grouped_linear_forward(inputs: GroupedInputs, call: GroupedCall, kept: Kept) -> Tensor:
+    return _products_for(call, call.autocast or inputs.rows.dtype).forward(inputs, call, kept)
 
 
-def grouped_linear_backward(grad: Tensor, rows: Tensor, weight: Tensor, *rest: Any) -> list[Tensor | None]:
-    return _products_for(weight, grad.dtype).backward(grad, rows, weight, *rest)
+def grouped_linear_backward(
+    grad: Tensor, inputs: GroupedInputs, call: GroupedCall, needs: GroupedNeeds, kept: Sequence[Tensor]
+) -> GroupedGrads:
+    return _products_for(call, grad.dtype).backward(grad, inputs, call, needs, kept)

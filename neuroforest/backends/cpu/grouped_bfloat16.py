@@ -6,15 +6,17 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from neuroforest._torch import cpu_has_bfloat16_products
 from neuroforest.backends.cpu.runtime import native
 from neuroforest.backends.grouped import GroupedProducts
+from neuroforest.backends.shapes import GroupedCall
 
 FEWEST_WEIGHTS = 1 << 14  # per group; below this, the calls cost more than they save
 
 
-def suits(weight: Tensor, dtype: torch.dtype) -> bool:
-    is_large = weight.shape[1] * weight.shape[2] >= FEWEST_WEIGHTS
-    return dtype == torch.bfloat16 and is_large and torch.cpu._is_avx512_bf16_supported()
+def suits(call: GroupedCall, dtype: torch.dtype) -> bool:
+    is_large = call.inputs * call.outputs >= FEWEST_WEIGHTS
+    return dtype == torch.bfloat16 and is_large and cpu_has_bfloat16_products()
 
 
 def _groups(offsets: Tensor, rows: Tensor) -> Iterator[tuple[int, slice]]:

@@ -1,4 +1,4 @@
-"""Moving rows in C++. The calls are described in neuroforest.backends.routing."""
+"""Moving rows in C++. `RowMover` says what each kernel does."""
 
 import torch
 from torch import Tensor
@@ -26,7 +26,4 @@ def _sum_groups(rows: Tensor, order: Tensor, offsets: Tensor, out: Tensor, width
         out.copy_(sums)
 
 
-_mover = RowMover(_partition, _gather, _sum_groups)
-partition_forward = _mover.partition_forward
-permute_rows_forward, permute_rows_backward = _mover.permute_forward, _mover.permute_backward
-allocate_batch_forward, allocate_batch_backward = _mover.allocate_forward, _mover.allocate_backward
+MOVER = RowMover(_partition, _gather, _sum_groups)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends.cuda import runtime
-from neuroforest.backends.gpu.ops import forest_functions
-from neuroforest.backends.gpu.protocol import Call, Forest, Gradients, Mixture, Products
+from neuroforest.backends.gpu.protocol import Call, Forest, FusedGrads, Mixture, MixtureGrads, Products
 from neuroforest.backends.tensors import allows_tf32
 
 
@@ -46,7 +45,7 @@ class CudaKernels:
         x = forest.x
         runtime.native.fused_forward(forest, out, call, x.shape[1], _precision(products), x, runtime.stream(x))
 
-    def fused_backward(self, grad: Tensor, forest: Forest, grads: Gradients, call: Call, products: Products) -> None:
+    def fused_backward(self, grad: Tensor, forest: Forest, grads: FusedGrads, call: Call, products: Products) -> None:
         x = forest.x
         runtime.native.fused_backward(grad, forest, grads, call, x.shape[1], _precision(products), x, runtime.stream(x))
 
@@ -69,13 +68,13 @@ class CudaKernels:
     def mix_forward(self, mixture: Mixture, out: Tensor, call: Call) -> None:
         runtime.native.mix_forward(mixture, out, call, out, runtime.stream(out))
 
-    def mix_backward(self, grad: Tensor, mixture: Mixture, grads: Gradients, call: Call) -> None:
+    def mix_backward(self, grad: Tensor, mixture: Mixture, grads: MixtureGrads, call: Call) -> None:
         runtime.native.mix_backward(grad, mixture, grads, call, grad, runtime.stream(grad))
 
     def oblivious_forward(self, mixture: Mixture, out: Tensor, call: Call) -> None:
         runtime.native.oblivious_forward(mixture, out, call, out, runtime.stream(out))
 
-    def oblivious_backward(self, grad: Tensor, mixture: Mixture, grads: Gradients, call: Call) -> None:
+    def oblivious_backward(self, grad: Tensor, mixture: Mixture, grads: MixtureGrads, call: Call) -> None:
         runtime.native.oblivious_backward(grad, mixture, grads, call, grad, runtime.stream(grad))
 
     def follow_splits(
@@ -85,6 +84,3 @@ class CudaKernels:
 
     def follow_logits(self, logits: Tensor, ends: Tensor, shares: Tensor, call: Call, oblivious: bool) -> None:
         runtime.native.follow_logits(logits, ends, shares, call, oblivious, runtime.stream(logits))
-
-
-globals().update(forest_functions(CudaKernels()))

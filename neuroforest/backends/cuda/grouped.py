@@ -1,4 +1,4 @@
-"""grouped_linear in CUDA. The calls, pieces and slots are described in neuroforest.backends.grouped."""
+"""grouped_linear in CUDA. Pieces and slots are described in neuroforest.backends.grouped."""
 
 from torch import Tensor
 
@@ -27,5 +27,4 @@ def _sum_products(
     )
 
 
-_products = GroupedProducts(_multiply, _sum_products)
-grouped_linear_forward, grouped_linear_backward = _products.forward, _products.backward
+PRODUCTS = GroupedProducts(_multiply, _sum_products)

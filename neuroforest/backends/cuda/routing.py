@@ -1,4 +1,4 @@
-"""Moving rows in CUDA. The calls are described in neuroforest.backends.routing."""
+"""Moving rows in CUDA. `RowMover` says what each kernel does."""
 
 from torch import Tensor
 
@@ -23,7 +23,4 @@ def _sum_groups(rows: Tensor, order: Tensor, offsets: Tensor, out: Tensor, width
     runtime.native.sum_groups(rows, order, offsets, out, offsets.shape[0] - 1, width, runtime.stream(out))
 
 
-_mover = RowMover(_partition, _gather, _sum_groups)
-partition_forward = _mover.partition_forward
-permute_rows_forward, permute_rows_backward = _mover.permute_forward, _mover.permute_backward
-allocate_batch_forward, allocate_batch_backward = _mover.allocate_forward, _mover.allocate_backward
+MOVER = RowMover(_partition, _gather, _sum_groups)

@@ -4,14 +4,21 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from neuroforest._torch import current_raw_stream
+
 DEVICE_TYPE = "cuda"
-native: Any = import_module("_neuroforest_cuda") if find_spec("_neuroforest_cuda") else None
+LOAD_ERROR: str | None = None
+native: Any = None
+if find_spec("_neuroforest_cuda"):
+    try:
+        native = import_module("_neuroforest_cuda")
+    except ImportError as error:
+        LOAD_ERROR = f"its native module did not load ({error})"
 
 
 def stream(tensor: Tensor) -> tuple[int, int]:
     """The tensor's device and torch's current stream on it: the last argument of every kernel."""
     index = tensor.get_device()
-    return index, torch._C._cuda_getCurrentRawStream(index)
+    return index, current_raw_stream(index)

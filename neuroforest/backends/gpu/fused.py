@@ -5,11 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from neuroforest.backends.affine import AffineSplits
-from neuroforest.backends.blocks import Tensors, rows_per_block
+from neuroforest.backends.affine import AffineSplits, needs_logits
+from neuroforest.backends.arguments import ForestArgs, ForestGrads, ForestInputs, ForestNeeds
+from neuroforest.backends.blocks import rows_per_block
 from neuroforest.backends.gpu import paths
-from neuroforest.backends.gpu.protocol import Call, Forest, Kernels, Products
+from neuroforest.backends.gpu.protocol import Forest, FusedGrads, Kernels, Products
+from neuroforest.backends.interface import Kept
+from neuroforest.backends.shapes import Call
 from neuroforest.backends.tensors import cast, empty_if
+from neuroforest.backends.tier import Tier
 
 # A kernel's scratch memory holds padded copies of x and grad, and their partial sums. As it has no other large
 # temporary, that may be as much as several staged blocks.
@@ -18,12 +22,10 @@ PADDED_OUTPUTS = 16
 BLOCKS = 4
 
 
-class FusedTier:
-    def __init__(
-        self, kernels: Kernels, weight: Tensor, bias: Tensor | None, leaves: Tensor, call: Call, products: Products
-    ) -> None:
+class FusedTier(Tier):
+    def __init__(self, kernels: Kernels, inputs: ForestInputs, call: Call, products: Products) -> None:
         self.kernels = kernels
-        self.parameters = weight, bias, leaves
+        self.parameters = weight, bias, _ = inputs.weight, inputs.bias, inputs.leaves
         self.call = call
         self.products = products
         self.top: AffineSplits | None = None
@@ -42,31 +44,34 @@ class FusedTier:
         logits = self.top.logits(x)
         return call, logits, Forest(x, *self.parameters, paths.find_roots(self.kernels, logits, weights, call))
 
-    def forward(self, x: Tensor, weights: Tensor | None, dtype: torch.dtype, kept: list[Tensor] | None) -> Tensor:
+    def forward_block(self, x: Tensor, weights: Tensor | None, dtype: torch.dtype, kept: Kept) -> Tensor:
         call, _, forest = self._start(x, weights)
         out = x.new_empty(call.rows, call.heads * call.outputs, dtype=dtype)
         self.kernels.fused_forward(forest, out, call, self.products)
         return out
 
-    def backward(
-        self, grad: Tensor, x: Tensor, weights: Tensor | None, needs: Sequence[bool], kept: Sequence[Tensor]
-    ) -> Tensors:
+    def backward_block(
+        self, grad: Tensor, x: Tensor, weights: Tensor | None, needs: ForestNeeds, kept: Sequence[Tensor]
+    ) -> ForestGrads:
         call, logits, forest = self._start(x, weights)
-        for_splits = any(needs[:3])
-        dx = empty_if(needs[0], x, None if logits is None else logits.dtype)
-        dweight, dbias, dleaves = map(empty_if, needs[1:], self.parameters)
-        droots = paths.empty_root_gradient(forest.roots, call, for_splits, needs[4])
-        self.kernels.fused_backward(grad, forest, (dx, dweight, dbias, dleaves, droots), call, self.products)
+        grads = FusedGrads(
+            x=empty_if(needs.x, x, None if logits is None else logits.dtype),
+            weight=empty_if(needs.weight, forest.weight),
+            bias=empty_if(needs.bias, forest.bias),
+            leaves=empty_if(needs.leaves, forest.leaves),
+            roots=paths.empty_root_gradient(forest.roots, call, needs_logits(needs), needs.tree_weights),
+        )
+        self.kernels.fused_backward(grad, forest, grads, call, self.products)
         if self.top is None or logits is None:
-            return dx, droots, dweight, dbias, dleaves
+            return ForestArgs(*grads)
 
-        dlogits = empty_if(for_splits, logits)
-        dweights = paths.roots_backward(self.kernels, droots, logits, weights, dlogits, call, needs[4])
-        top_dx, top_dweight, top_dbias = self.top.backward(dlogits, x, needs)
-        if dx is not None and top_dx is not None:
-            dx += top_dx
-        if dweight is not None and top_dweight is not None:
-            dweight[..., : self.top_nodes, :] = top_dweight
-        if dbias is not None and top_dbias is not None:
-            dbias[..., : self.top_nodes] = top_dbias
-        return dx, dweights, dweight, dbias, dleaves
+        dlogits = empty_if(needs_logits(needs), logits)
+        dweights = paths.roots_backward(self.kernels, grads.roots, logits, weights, dlogits, call, needs.tree_weights)
+        top = self.top.backward(dlogits, x, needs)
+        if grads.x is not None and top.x is not None:
+            grads.x.add_(top.x)
+        if grads.weight is not None and top.weight is not None:
+            grads.weight[..., : self.top_nodes, :] = top.weight
+        if grads.bias is not None and top.bias is not None:
+            grads.bias[..., : self.top_nodes] = top.bias
+        return ForestArgs(grads.x, grads.weight, grads.bias, grads.leaves, dweights)

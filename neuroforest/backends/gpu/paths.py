@@ -1,8 +1,11 @@
 """Reach at any depth: a deep tree is a shallow top, whose reach weighs a forest of depth-6 subtrees."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
+from neuroforest.backends.arguments import LogitsArgs, LogitsGrads, LogitsNeeds
 from neuroforest.backends.gpu.protocol import SUBTREE_DEPTH, Call, Kernels
 from neuroforest.backends.tensors import cast, empty_if, wide_dtype
 
@@ -64,3 +67,19 @@ def reach_backward(
     droots = empty_root_gradient(roots, call, dlogits is not None, for_weights)
     kernels.reach_backward(grad, logits, roots, dlogits, droots, call)
     return roots_backward(kernels, droots, logits, weights, dlogits, call, for_weights)
+
+
+class KernelWalk(NamedTuple):
+    """The two functions above, as a mixer takes them."""
+
+    kernels: Kernels
+
+    def reach(self, logits: Tensor, weights: Tensor | None, call: Call, dtype: torch.dtype) -> Tensor:
+        return reach(self.kernels, logits, weights, call, dtype)
+
+    def reach_backward(
+        self, grad: Tensor, logits: Tensor, weights: Tensor | None, call: Call, needs: LogitsNeeds
+    ) -> LogitsGrads:
+        dlogits = empty_if(needs.logits, logits)
+        dweights = reach_backward(self.kernels, grad, logits, weights, dlogits, call, needs.tree_weights)
+        return LogitsArgs(logits=dlogits, leaves=None, tree_weights=dweights)

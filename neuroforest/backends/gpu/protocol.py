@@ -18,16 +18,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from neuroforest.backends.shapes import Call
+
 SUBTREE_DEPTH = 6
-
-
-class Call(NamedTuple):
-    rows: int
-    heads: int
-    trees: int
-    depth: int
-    outputs: int
-    gate: int
 
 
 class Forest(NamedTuple):
@@ -53,8 +46,20 @@ class Products(NamedTuple):
     weighted: bool  # the roots include tree weights, and so are of any size rather than at most 1
 
 
-# One gradient or None for each field of a Forest or a Mixture.
-Gradients = tuple[Tensor | None, ...]
+class FusedGrads(NamedTuple):
+    """Room for the gradient of each field of a Forest that needs one."""
+
+    x: Tensor | None
+    weight: Tensor | None
+    bias: Tensor | None
+    leaves: Tensor | None
+    roots: Tensor | None
+
+
+class MixtureGrads(NamedTuple):
+    logits: Tensor | None
+    leaves: Tensor | None
+    roots: Tensor | None
 
 
 class Kernels(Protocol):
@@ -67,7 +72,7 @@ class Kernels(Protocol):
     def fused_forward(self, forest: Forest, out: Tensor, call: Call, products: Products) -> None: ...
 
     def fused_backward(
-        self, grad: Tensor, forest: Forest, grads: Gradients, call: Call, products: Products
+        self, grad: Tensor, forest: Forest, grads: FusedGrads, call: Call, products: Products
     ) -> None: ...
 
     def reach_forward(self, logits: Tensor, roots: Tensor | None, out: Tensor, call: Call) -> None:
@@ -86,11 +91,11 @@ class Kernels(Protocol):
 
     def mix_forward(self, mixture: Mixture, out: Tensor, call: Call) -> None: ...
 
-    def mix_backward(self, grad: Tensor, mixture: Mixture, grads: Gradients, call: Call) -> None: ...
+    def mix_backward(self, grad: Tensor, mixture: Mixture, grads: MixtureGrads, call: Call) -> None: ...
 
     def oblivious_forward(self, mixture: Mixture, out: Tensor, call: Call) -> None: ...
 
-    def oblivious_backward(self, grad: Tensor, mixture: Mixture, grads: Gradients, call: Call) -> None: ...
+    def oblivious_backward(self, grad: Tensor, mixture: Mixture, grads: MixtureGrads, call: Call) -> None: ...
 
     def follow_splits(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, ends: Tensor, shares: Tensor, call: Call

@@ -1,10 +1,10 @@
-"""The forest ops by their definitions. Shapes are in neuroforest.backends.shapes."""
+"""The forest ops by their definitions. Shapes are in neuroforest.backends.arguments."""
 
 import torch
 from torch import Tensor
 
 from neuroforest.backends.reference.gates import split
-from neuroforest.backends.shapes import output_dtype
+from neuroforest.backends.shapes import depth_of, output_dtype
 from neuroforest.backends.tensors import wide_dtype
 
 
@@ -22,7 +22,7 @@ def _reach(levels: list[Tensor], gate: int) -> Tensor:
 
 
 def _levels(logits: Tensor) -> list[Tensor]:
-    depth = int(logits.shape[-1]).bit_length()
+    depth = depth_of(logits.shape[-1] + 1)
     return list(logits.split([2**level for level in range(depth)], -1))
 
 

@@ -1,4 +1,4 @@
-"""Moving rows, by the definitions. Shapes are in neuroforest.backends.routing.
+"""Moving rows, by the definitions. Shapes are in neuroforest.backends.arguments.
 
 Indices go through index_add and gather, which refuse a negative one where plain indexing would wrap.
 """
@@ -14,8 +14,8 @@ def partition(groups: Tensor, count: int) -> Tensor:
     return torch.cat([order, order.argsort(), F.pad(sizes.cumsum(0), (1, 0))])
 
 
-def permute_rows(rows: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
-    return rows.index_select(0, index)
+def permute_rows(rows: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+    return rows.index_select(0, order)
 
 
 def allocate_batch(x: Tensor, links: Tensor) -> Tensor:

@@ -6,6 +6,8 @@ from importlib.util import find_spec
 
 import torch
 
+from neuroforest.backends.interface import Backend
+
 NOT_INSTALLED = "Triton is not installed"
 
 
@@ -23,3 +25,9 @@ def summary() -> str:
     if not find_spec("triton"):
         return f"none, {NOT_INSTALLED}"
     return f"compiled on first use by Triton {import_module('triton').__version__}"
+
+
+def load() -> Backend:
+    from neuroforest.backends.triton.backend import BACKEND
+
+    return BACKEND

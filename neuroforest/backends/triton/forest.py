@@ -1,6 +1,5 @@
 """The forest ops on the Triton kernels."""
 
-from neuroforest.backends.gpu.ops import forest_functions
 from neuroforest.backends.triton import fused, mix, oblivious, one_path, reach, tiles
 
 
@@ -19,6 +18,3 @@ class TritonKernels:
     oblivious_backward = staticmethod(oblivious.oblivious_backward)
     follow_splits = staticmethod(one_path.follow_splits)
     follow_logits = staticmethod(one_path.follow_logits)
-
-
-globals().update(forest_functions(TritonKernels()))

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neuroforest.backends.gpu.protocol import Call, Forest, Gradients, Products
+from neuroforest.backends.gpu.protocol import Call, Forest, FusedGrads, Products
 from neuroforest.backends.tensors import allows_tf32, cast
 from neuroforest.backends.triton import tiles
 from neuroforest.backends.triton.launch import is_hopper, kernel, launch_in_parts, own_part, own_steps
@@ -196,7 +196,7 @@ def fused_forward(forest: Forest, out: Tensor, call: Call, products: Products) -
     launch_in_parts(fused_output, counts.blocks * counts.bundles, counts.tiles, inputs, [out], **options)
 
 
-def fused_backward(grad: Tensor, forest: Forest, grads: Gradients, call: Call, products: Products) -> None:
+def fused_backward(grad: Tensor, forest: Forest, grads: FusedGrads, call: Call, products: Products) -> None:
     dx, *parameters, droots = grads
     inputs = (*_inputs(forest, call, products.dtype), cast(grad, products.dtype))
     if dx is not None or droots is not None:

@@ -1,4 +1,4 @@
-"""grouped_linear in Triton. The calls, pieces and slots are described in neuroforest.backends.grouped."""
+"""grouped_linear in Triton. Pieces and slots are described in neuroforest.backends.grouped."""
 
 from typing import Any
 
@@ -54,5 +54,4 @@ def _sum_products(
         launch(kernels.add_later_sums, (divide_up(size, ADD_TILE),), *grads, pieces, inputs, outputs, ADD_TILE)
 
 
-_products = GroupedProducts(_multiply, _sum_products)
-grouped_linear_forward, grouped_linear_backward = _products.forward, _products.backward
+PRODUCTS = GroupedProducts(_multiply, _sum_products)

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neuroforest.backends.gpu.protocol import Call, Gradients, Mixture
+from neuroforest.backends.gpu.protocol import Call, Mixture, MixtureGrads
 from neuroforest.backends.triton import tiles
 from neuroforest.backends.triton.launch import kernel, launch_in_parts, own_steps
 from neuroforest.backends.triton.products import as_product, product
@@ -94,7 +94,7 @@ def mix_forward(mixture: Mixture, out: Tensor, call: Call) -> None:
     launch_in_parts(mix_output, counts.blocks * counts.bundles, counts.tiles, inputs, [out], T=tiling, num_stages=2)
 
 
-def mix_backward(grad: Tensor, mixture: Mixture, grads: Gradients, call: Call) -> None:
+def mix_backward(grad: Tensor, mixture: Mixture, grads: MixtureGrads, call: Call) -> None:
     dlogits, dleaves, droots = grads
     tiling, counts = divide_mixture(mixture.logits, call)
     inputs = (*mixture, call.rows, call.heads, call.trees, grad, dlogits, droots)

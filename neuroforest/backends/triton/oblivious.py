@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neuroforest.backends.gpu.protocol import Call, Gradients, Mixture
+from neuroforest.backends.gpu.protocol import Call, Mixture, MixtureGrads
 from neuroforest.backends.triton import tiles
 from neuroforest.backends.triton.gates import split, widen
 from neuroforest.backends.triton.launch import kernel, launch, launch_in_parts, own_steps
@@ -169,7 +169,7 @@ def oblivious_forward(mixture: Mixture, out: Tensor, call: Call) -> None:
     )
 
 
-def oblivious_backward(grad: Tensor, mixture: Mixture, grads: Gradients, call: Call) -> None:
+def oblivious_backward(grad: Tensor, mixture: Mixture, grads: MixtureGrads, call: Call) -> None:
     dlogits, dleaves, droots = grads
     tiling, counts = divide_mixture(mixture.logits, call)
     inputs = (*mixture, call.rows, call.heads, call.trees, grad)

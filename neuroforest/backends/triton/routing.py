@@ -1,4 +1,4 @@
-"""Moving rows in Triton. The calls are described in neuroforest.backends.routing."""
+"""Moving rows in Triton. `RowMover` says what each kernel does."""
 
 from functools import partial
 from typing import Any
@@ -64,7 +64,4 @@ def _sum_groups(rows: Tensor, order: Tensor, offsets: Tensor, out: Tensor, width
     launch(kernels.sum_groups, grid, rows, order, offsets, out, groups, width, height, columns)
 
 
-_mover = RowMover(partial(partition_by_digits, _sort_digit, DIGIT_BITS), _gather, _sum_groups)
-partition_forward = _mover.partition_forward
-permute_rows_forward, permute_rows_backward = _mover.permute_forward, _mover.permute_backward
-allocate_batch_forward, allocate_batch_backward = _mover.allocate_forward, _mover.allocate_backward
+MOVER = RowMover(partial(partition_by_digits, _sort_digit, DIGIT_BITS), _gather, _sum_groups)

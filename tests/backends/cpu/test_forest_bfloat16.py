@@ -19,7 +19,7 @@ def taken():
         use_backend("cpu"),
         patch.object(torch.cpu, "_is_avx512_bf16_supported", return_value=True),
         patch.object(forest_bfloat16, "WALKED_AT_ONCE", 1),
-        patch.object(forest_bfloat16, "Bfloat16Forest", wraps=forest_bfloat16.Bfloat16Forest) as made,
+        patch.object(forest_bfloat16, "staged_tier", wraps=forest_bfloat16.staged_tier) as made,
     ):
         yield
     assert made.called

@@ -1,0 +1,44 @@
+"""Every private part of torch that the package uses. A new torch release can break only this file."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
+
+any_requires_grad = torch._C._any_requires_grad
+is_zero_without_storage = Tensor._is_zerotensor
+
+
+def in_func_transform() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_transformed() -> bool:
+    """Whether torch.func or forward-mode differentiation is at work."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_batched_gradient(grad: Tensor) -> bool:
+    """As `is_grads_batched=True` makes them."""
+    return torch._C._functorch.is_legacy_batchedtensor(grad)
+
+
+def is_plain(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether real memory lies behind the tensors. A fake tensor's data_ptr() is 0 and raises nothing."""
+    return PLAIN_TYPES.issuperset(map(type, tensors)) and not torch._C._len_torch_dispatch_stack()
+
+
+def current_raw_stream(device: int) -> int:
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
+def cuda_matmul_precision() -> str:
+    """torch.backends.cuda.matmul.fp32_precision, at a fraction of its cost."""
+    return torch._C._get_fp32_precision_getter("cuda", "matmul")
+
+
+def cpu_has_bfloat16_products() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,85 @@
+"""The one native forest kernel per direction, in fp32 or fp64. The other side is csrc/cpu/forest_bindings.cpp."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from neuroforest.backends.arguments import ForestArgs, ForestGrads, ForestNeeds, MaybeTensor
+from neuroforest.backends.cpu.runtime import launch, native
+from neuroforest.backends.interface import Kept, Tensors
+from neuroforest.backends.shapes import ForestCall
+
+HALF_DTYPES = (torch.bfloat16, torch.float16)
+
+# The arguments of `forest`, with the caller's logits as x, and None for what an op does not have.
+Inputs = ForestArgs[Any, MaybeTensor]
+
+
+class Splits(IntEnum):
+    """As in csrc/cpu/forest.h."""
+
+    AFFINE = 0
+    GIVEN = 1
+    OBLIVIOUS = 2
+
+
+class NativeForest(NamedTuple):
+    """`Forest` in csrc/cpu/forest.h."""
+
+    splits: Splits
+    gate: int
+    mixes: bool
+    per_tree: bool
+    rows: int
+    features: int
+    heads: int
+    trees_per_head: int
+    depth: int
+    outputs: int
+
+
+def _native_forest(splits: Splits, call: ForestCall, mixes: bool) -> NativeForest:
+    """Without leaves to mix, each tree's reach is its output."""
+    rows, features, heads, trees, depth, outputs, gate, per_tree, _ = call
+    if not mixes:
+        per_tree, outputs = True, 1 << depth
+    return NativeForest(splits, gate, mixes, per_tree, rows, features, heads, trees, depth, outputs)
+
+
+def _widen(tensors: Tensors) -> list[Any]:
+    return [tensor.float() if tensor is not None and tensor.dtype in HALF_DTYPES else tensor for tensor in tensors]
+
+
+def forward(splits: Splits, inputs: Inputs, call: ForestCall, shape: Sequence[int], kept: Kept) -> Tensor:
+    first, *others = _widen(inputs)
+    forest, out = _native_forest(splits, call, inputs.leaves is not None), first.new_empty(shape)
+    logits = None
+    if kept is not None and (size := native.forest_kept_size(forest, first.element_size())):
+        logits = first.new_empty(size)
+        kept.append(logits)
+    native.forest_forward(forest, (first, *others, out), logits, kept is None, out, launch())
+    return out if inputs.x is first or call.autocast is not None else out.to(inputs.x.dtype)
+
+
+def backward(
+    splits: Splits, grad: Tensor, inputs: Inputs, call: ForestCall, needs: ForestNeeds, kept: Sequence[Tensor]
+) -> ForestGrads:
+    *values, grad = _widen((*inputs, grad))
+    allocate = torch.empty_like if call.rows else torch.zeros_like
+    grads = ForestArgs(*[allocate(value) if need else None for value, need in zip(values, needs)])
+    forest = _native_forest(splits, call, inputs.leaves is not None)
+    native.forest_backward(forest, (*values, None), (*grads, grad), kept[0] if kept else None, grad, launch())
+    return grads
+
+
+def reach(logits: Tensor, call: ForestCall, kept: Kept) -> Tensor:
+    shape = call.rows, call.trees, 1 << call.depth
+    return forward(Splits.GIVEN, ForestArgs(logits, None, None, None, None), call, shape, kept)
+
+
+def reach_backward(grad: Tensor, logits: Tensor, call: ForestCall, kept: Sequence[Tensor]) -> Any:
+    needs = ForestArgs(x=True, weight=False, bias=False, leaves=False, tree_weights=False)
+    return backward(Splits.GIVEN, grad, ForestArgs(logits, None, None, None, None), call, needs, kept).x

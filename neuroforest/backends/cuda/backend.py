@@ -1,0 +1,8 @@
+"""Every op on the CUDA kernels."""
+
+from neuroforest.backends.cuda.forest import CudaKernels
+from neuroforest.backends.cuda.grouped import PRODUCTS
+from neuroforest.backends.cuda.routing import MOVER
+from neuroforest.backends.gpu.backend import gpu_backend
+
+BACKEND = gpu_backend(CudaKernels(), MOVER, PRODUCTS)

@@ -1,0 +1,22 @@
+"""Every op, from the kernels that a GPU back end supplies."""
+
+from neuroforest.backends.gpu.forest import ForestOp, LogitsOp, ReachOp
+from neuroforest.backends.gpu.protocol import Kernels
+from neuroforest.backends.grouped import GroupedProducts
+from neuroforest.backends.interface import Backend, Passes
+from neuroforest.backends.routing import RowMover
+
+
+def gpu_backend(kernels: Kernels, mover: RowMover, products: GroupedProducts) -> Backend:
+    forest, reach = ForestOp(kernels), ReachOp(kernels)
+    from_logits, oblivious = LogitsOp(kernels, oblivious=False), LogitsOp(kernels, oblivious=True)
+    return Backend(
+        forest=Passes(forest.forward, forest.backward),
+        forest_from_logits=Passes(from_logits.forward, from_logits.backward),
+        oblivious_forest=Passes(oblivious.forward, oblivious.backward),
+        leaf_reach=Passes(reach.forward, reach.backward),
+        partition=Passes(mover.partition_forward),
+        permute_rows=Passes(mover.permute_forward, mover.permute_backward),
+        allocate_batch=Passes(mover.allocate_forward, mover.allocate_backward),
+        grouped_linear=Passes(products.forward, products.backward),
+    )

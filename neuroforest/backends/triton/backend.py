@@ -1,0 +1,8 @@
+"""Every op on the Triton kernels."""
+
+from neuroforest.backends.gpu.backend import gpu_backend
+from neuroforest.backends.triton.forest import TritonKernels
+from neuroforest.backends.triton.grouped import PRODUCTS
+from neuroforest.backends.triton.routing import MOVER
+
+BACKEND = gpu_backend(TritonKernels(), MOVER, PRODUCTS)
