@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 
+AnyBatchNorm = torch.nn.modules.batchnorm._BatchNorm
 any_requires_grad = torch._C._any_requires_grad
 is_zero_without_storage = Tensor._is_zerotensor
 

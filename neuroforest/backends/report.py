@@ -4,7 +4,7 @@ import platform
 
 import torch
 
-import neuroforest
+from neuroforest._version import __version__
 from neuroforest.backends.choice import (
     AUTOMATIC,
     NO_DEVICE,
@@ -33,7 +33,7 @@ def _explain(device: torch.device) -> list[str]:
 
 def describe() -> str:
     """Versions, what was compiled, and the back end that each device gets and why."""
-    versions = f"neuroforest {neuroforest.__version__}, torch {torch.__version__}"
+    versions = f"neuroforest {__version__}, torch {torch.__version__}"
     lines = [f"{versions}, Python {platform.python_version()}"]
     for name in ("cpu", "cuda", "triton"):
         lines.append(f"{name} kernels: {package_of(name).summary()}")

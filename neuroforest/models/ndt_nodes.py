@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from neuroforest._torch import AnyBatchNorm
 from neuroforest.nn import GroupedLinear
 from neuroforest.ops import Partition
 
@@ -75,7 +76,7 @@ class NodeModules(nn.Module):
 
 def _run_on_one_row(node: nn.Module, rows: Tensor) -> Tensor:
     """Any node can be left with one row, on which batch normalisation cannot train: use its running statistics."""
-    norms = [part for part in node.modules() if isinstance(part, nn.modules.batchnorm._BatchNorm) and part.training]
+    norms = [part for part in node.modules() if isinstance(part, AnyBatchNorm) and part.training]
     try:
         for norm in norms:
             norm.eval()

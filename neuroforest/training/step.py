@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from neuroforest._torch import cpu_has_bfloat16_products
 from neuroforest.training.data import Rows
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes.base import Recipe
@@ -103,4 +104,4 @@ def _graphs_allowed() -> bool:
 def _is_fast_at_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return cpu_has_bfloat16_products()
