@@ -13,7 +13,7 @@ from torch import Tensor
 from neuroforest.backends.gpu.protocol import Call, Forest, FusedGrads, Products
 from neuroforest.backends.tensors import allows_tf32, cast
 from neuroforest.backends.triton import tiles
-from neuroforest.backends.triton.launch import is_hopper, kernel, launch_in_parts, own_part, own_steps
+from neuroforest.backends.triton.launch import is_hopper, kernel, launch_in_parts, own_part, own_steps, store_sum
 from neuroforest.backends.triton.products import product
 from neuroforest.backends.triton.tiles import Tiling
 from neuroforest.backends.triton.walk import ascend, column_slots, descend, to_columns, to_slots
@@ -35,7 +35,7 @@ def _load_rows(matrix: tl.tensor, row: tl.tensor, live: tl.tensor, F: tl.constex
 @triton.jit
 def _store_rows(matrix: tl.tensor, row: tl.tensor, live: tl.tensor, t: tl.tensor, F: tl.constexpr) -> None:
     feature = tl.arange(0, t.shape[1])[None, :]
-    tl.store(matrix + row * F + feature, t, live & (feature < F))
+    store_sum(matrix, row * F + feature, t, live & (feature < F))
 
 
 @triton.jit
@@ -54,6 +54,12 @@ def _logits(x: tl.tensor, w: tl.tensor, b: tl.tensor, T: Tiling) -> tl.tensor:
 @triton.jit
 def _values(g: tl.tensor, p: tl.tensor, T: Tiling) -> tl.tensor:
     return to_slots(product(g, tl.trans(p), None, T.exact))
+
+
+@triton.jit
+def _fold_rows(t: tl.tensor) -> tl.tensor:
+    """Adds the two rows of a product that each thread holds, so that a running sum takes half the registers."""
+    return tl.sum(tl.reshape(t, [t.shape[0] // 16, 2, 8, t.shape[1]]), 1)
 
 
 @kernel
@@ -149,7 +155,7 @@ def fused_parameter_gradients(
     w, b = _load_splits(weight, bias, node, F, WIDTH)
     p = tiles.load_leaves(leaves, tile, slot, T)
     dw = tl.zeros(w.shape, tl.float32)
-    db = tl.zeros([T.rows, tiles.SLOTS], tl.float32)
+    db = _fold_rows(tl.zeros([T.rows, tiles.SLOTS], tl.float32))
     dp = tl.zeros(p.shape, tl.float32)
     for index in range(begin, end):
         block = tiles.find_block(index, rows, T)
@@ -157,14 +163,14 @@ def fused_parameter_gradients(
         above = tiles.load_roots(roots, block, tile, tl.float32, T)
         reach, dz, _ = ascend(_logits(streamed, w, b, T), above, _values(g, p, T), T.levels, T.gate)
         dz = to_columns(dz)
-        db += dz
+        db += _fold_rows(dz)
         dw = product(tl.trans(dz), streamed, dw, T.exact)
         dp = product(tl.trans(to_columns(reach)), g, dp, T.exact)
     node += own_part() * tiles.count_nodes(tile, T)
     if dweight is not None:
         _store_rows(dweight, node[:, None], is_node[:, None], dw / trees, F)
     if dbias is not None:
-        tl.store(dbias + node, tl.sum(db, 0) / trees, is_node)
+        store_sum(dbias, node, tl.sum(tl.sum(db, 1), 0) / trees, is_node)
     if dleaves is not None:
         tiles.store_leaves(dleaves, tile, slot, dp / trees, T)
 

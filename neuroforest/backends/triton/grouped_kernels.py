@@ -3,6 +3,9 @@
 import triton
 import triton.language as tl
 
+# One compiled kernel serves all their values. The offsets are a slice of the partition, and so start anywhere.
+kernel = triton.jit(do_not_specialize=["offsets", "count", "groups", "pieces"])
+
 
 @triton.jit
 def _find_piece(offsets: tl.tensor, slot: tl.tensor, span: tl.tensor, rows: tl.tensor, groups: tl.tensor) -> tuple:
@@ -21,9 +24,9 @@ def _find_piece(offsets: tl.tensor, slot: tl.tensor, span: tl.tensor, rows: tl.t
     return group, begin, tl.minimum(end, begin + span)
 
 
-@triton.jit(do_not_specialize=["count", "groups"])
+@kernel
 def multiply(
-    rows: tl.tensor, weight: tl.tensor, bias: tl.tensor | None, offsets: tl.tensor, out: tl.tensor, count: tl.tensor,
+    rows: tl.tensor, weight: tl.tensor, bias: tl.tensor | None, offsets: tl.tensor, out: tl.tensor, count: tl.int64,
     groups: tl.tensor, DEPTH: tl.constexpr, COLUMNS: tl.constexpr, BACKWARD: tl.constexpr, M: tl.constexpr,
     N: tl.constexpr, K: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -48,10 +51,10 @@ def multiply(
         tl.store(out + row * COLUMNS + column, total, (row < end) & (column < COLUMNS))
 
 
-@triton.jit(do_not_specialize=["count", "groups"])
+@kernel
 def sum_products(
     grad: tl.tensor, rows: tl.tensor, offsets: tl.tensor, sums: tl.tensor, owners: tl.tensor,
-    weight_grad: tl.tensor | None, bias_grad: tl.tensor | None, count: tl.tensor, groups: tl.tensor, span: tl.tensor,
+    weight_grad: tl.tensor | None, bias_grad: tl.tensor | None, count: tl.int64, groups: tl.tensor, span: tl.int64,
     INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -95,7 +98,7 @@ def sum_products(
             tl.store(vector + output, tl.sum(terms, 0), is_output)
 
 
-@triton.jit(do_not_specialize=["pieces"])
+@kernel
 def add_later_sums(
     sums: tl.tensor, owners: tl.tensor, weight_grad: tl.tensor | None, bias_grad: tl.tensor | None, pieces: tl.tensor,
     INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, TILE: tl.constexpr,

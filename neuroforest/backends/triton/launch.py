@@ -14,6 +14,7 @@ from torch import Tensor
 
 from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tensors import wide_dtype
+from neuroforest.backends.triton.assembler import clean_assembly
 
 PROGRAMS_PER_MULTIPROCESSOR = 4
 FEWEST_STEPS = 2  # per part, since each part costs a partial sum
@@ -24,7 +25,7 @@ kernel = triton.jit(do_not_specialize=["rows", "heads", "trees"])
 
 def launch(function: Any, grid: tuple[int, ...], first: Tensor, *arguments: Any, **options: Any) -> None:
     """On the current device, which `Op` has made the tensors' own. Only grid[0] may pass 65,535."""
-    function[grid](first, *arguments, **options)
+    function[grid](first, *arguments, **options, **clean_assembly(), enable_fp_fusion=True)
 
 
 @cache
@@ -43,7 +44,7 @@ def launch_in_parts(
 ) -> None:
     """Call function(*inputs, *sums), whose `programs` each add up `steps` steps, on a grid of (programs, parts).
 
-    Each of the sums that it sees is [parts, ...], and `own_steps` tells a part which steps to take.
+    Each of the sums that it sees is [parts, ...], for `store_sum`, and `own_steps` tells a part which steps to take.
     An entry that the function leaves unwritten ends up undefined.
     """
     wanted = PROGRAMS_PER_MULTIPROCESSOR * multiprocessors(inputs[0].device) // programs
@@ -52,7 +53,8 @@ def launch_in_parts(
         launch(function, (programs, 1), *inputs, *sums, **options)
         return
     partial = [out if out is None else out.new_empty(parts, *out.shape, dtype=wide_dtype(out)) for out in sums]
-    launch(function, (programs, parts), *inputs, *partial, **options)
+    disguised = [terms if out is None or terms is None else terms.view(out.dtype) for out, terms in zip(sums, partial)]
+    launch(function, (programs, parts), *inputs, *disguised, **options)
     for out, terms in zip(sums, partial):
         if out is None or terms is None:
             continue
@@ -68,6 +70,19 @@ def own_part() -> tl.tensor:
 
 
 @triton.jit
+def store_sum(sums: tl.tensor, offsets: tl.tensor, t: tl.tensor, mask: tl.tensor) -> None:
+    """Several parts' sums are wide whatever the pointer's type says, so that one kernel serves any number of parts."""
+    if sums.dtype.element_ty == t.dtype:  # noqa: SIM114 - this test is decided at compile time
+        tl.store(sums + offsets, t, mask)
+    elif tl.num_programs(1) == 1:
+        tl.store(sums + offsets, t, mask)
+    else:
+        tl.store(sums.to(tl.pointer_type(t.dtype)) + offsets, t, mask)
+
+
+@triton.jit
 def own_steps(steps: tl.tensor) -> tuple:
     share = tl.cdiv(steps, tl.num_programs(1))
-    return tl.program_id(1) * share, tl.minimum((tl.program_id(1) + 1) * share, steps)
+    begin, end = tl.program_id(1) * share, tl.minimum((tl.program_id(1) + 1) * share, steps)
+    tl.assume(begin < end)  # spares the path around the loop, and the registers that it holds
+    return begin, end

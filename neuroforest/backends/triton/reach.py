@@ -23,7 +23,7 @@ def walk_subtrees(
     grad: tl.tensor | None,
     dlogits: tl.tensor | None,
     droots: tl.tensor | None,
-    subtrees: tl.tensor,
+    subtrees: tl.int64,
     NODES: tl.constexpr,
     DEPTH: tl.constexpr,
     LEVELS: tl.constexpr,

@@ -34,9 +34,12 @@ def _sort_digit(
     tiles = max(FEWEST_SORT_TILES, divide_up(rows, SORT_TILE * MOST_SORT_PROGRAMS))
     programs = max(1, divide_up(rows, tiles * SORT_TILE))
     table = groups.new_empty((programs, 1 << DIGIT_BITS))
-    common = (groups, before, table, rows, count, shift, tiles)
+    # A stand-in that is never touched, where None would compile a kernel for each size of `count`.
+    outputs = (order, order if position is None else position, order if offsets is None else offsets)
+    common = (groups, order if before is None else before, table, rows, count, shift, tiles)
+    wanted = (position is not None, offsets is not None)
     launch(kernels.count_digits, (programs,), *common, 1 << DIGIT_BITS, SORT_TILE, **ASSERTING)
-    launch(kernels.place_rows, (programs,), *common, order, position, offsets, 1 << DIGIT_BITS, SORT_TILE)
+    launch(kernels.place_rows, (programs,), *common, *outputs, *wanted, 1 << DIGIT_BITS, SORT_TILE)
 
 
 def _tiling(rows: int, width: int) -> tuple[tuple[int], int, int]:

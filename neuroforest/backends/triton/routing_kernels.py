@@ -3,18 +3,22 @@
 import triton
 import triton.language as tl
 
-SORT_SIZES = ["rows", "count", "shift", "tiles"]  # one compiled kernel serves all their values
+# One compiled kernel serves all sizes, and all indices: those are often slices, which start anywhere.
+SIZES = ["rows", "count", "shift", "tiles", "slots", "links_per_sample"]
+INDICES = ["groups", "before", "order", "position", "offsets", "links"]
+kernel = triton.jit(do_not_specialize=SIZES + INDICES)
 
 
 @triton.jit
 def _read_tile(
-    groups: tl.tensor, before: tl.tensor | None, rows: tl.tensor, tiles: tl.tensor, tile: tl.tensor, TILE: tl.constexpr
-) -> tuple:
+    groups: tl.tensor, before: tl.tensor, rows: tl.tensor, shift: tl.tensor, tiles: tl.tensor, tile: tl.tensor,
+    TILE: tl.constexpr,
+) -> tuple:  # fmt: skip
     """The rows of one of this program's tiles, their groups, and which of them exist."""
     place = (tl.program_id(0).to(tl.int64) * tiles + tile) * TILE + tl.arange(0, TILE)
     live = place < rows
     row = place
-    if before is not None:
+    if shift > 0:
         row = tl.load(before + place, live, 0)
     return row, tl.load(groups + row, live, 0), live
 
@@ -25,25 +29,25 @@ def _one_hot(group: tl.tensor, live: tl.tensor, shift: tl.tensor, DIGITS: tl.con
     return ((digit[:, None] == tl.arange(0, DIGITS)[None, :]) & live[:, None]).to(tl.int32)
 
 
-@triton.jit(do_not_specialize=SORT_SIZES)
+@kernel
 def count_digits(
-    groups: tl.tensor, before: tl.tensor | None, table: tl.tensor, rows: tl.tensor, count: tl.tensor, shift: tl.tensor,
+    groups: tl.tensor, before: tl.tensor, table: tl.tensor, rows: tl.int64, count: tl.int64, shift: tl.tensor,
     tiles: tl.tensor, DIGITS: tl.constexpr, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
     """table[program, digit] = how many of the program's rows have that digit."""
     counts = tl.zeros([DIGITS], tl.int64)
     for tile in range(tiles):
-        _, group, live = _read_tile(groups, before, rows, tiles, tile, TILE)
+        _, group, live = _read_tile(groups, before, rows, shift, tiles, tile, TILE)
         tl.device_assert((group >= 0) & (group < count), "a group id is out of range")
         counts += tl.sum(_one_hot(group, live, shift, DIGITS), 0)
     tl.store(table + tl.program_id(0) * DIGITS + tl.arange(0, DIGITS), counts)
 
 
-@triton.jit(do_not_specialize=SORT_SIZES)
+@kernel
 def place_rows(
-    groups: tl.tensor, before: tl.tensor | None, table: tl.tensor, rows: tl.tensor, count: tl.tensor, shift: tl.tensor,
-    tiles: tl.tensor, order: tl.tensor, position: tl.tensor | None, offsets: tl.tensor | None, DIGITS: tl.constexpr,
-    TILE: tl.constexpr,
+    groups: tl.tensor, before: tl.tensor, table: tl.tensor, rows: tl.int64, count: tl.int64, shift: tl.tensor,
+    tiles: tl.tensor, order: tl.tensor, position: tl.tensor, offsets: tl.tensor, has_position: tl.tensor,
+    has_offsets: tl.tensor, DIGITS: tl.constexpr, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
     """A row goes after all lower digits, and after the rows with its own digit that precede it."""
     digits = tl.arange(0, DIGITS)
@@ -55,19 +59,17 @@ def place_rows(
         totals += tl.sum(counts, 0)
         earlier += tl.sum(tl.where(program < tl.program_id(0), counts, 0), 0)
     starts = tl.cumsum(totals, 0) - totals
-    if offsets is not None:  # noqa: SIM102 - the first test is decided at compile time
-        if tl.program_id(0) == 0:
-            tl.store(offsets + digits, starts, digits < count)
-            tl.store(offsets + count, tl.sum(totals, 0))
+    if has_offsets & (tl.program_id(0) == 0):
+        tl.store(offsets + digits, starts, digits < count)
+        tl.store(offsets + count, tl.sum(totals, 0))
 
     free = starts + earlier
     for tile in range(tiles):
-        row, group, live = _read_tile(groups, before, rows, tiles, tile, TILE)
+        row, group, live = _read_tile(groups, before, rows, shift, tiles, tile, TILE)
         hot = _one_hot(group, live, shift, DIGITS)
         place = tl.sum(tl.where(hot == 1, free[None, :] + (tl.cumsum(hot, 0) - 1), 0), 1)
         tl.store(order + place, row, live)
-        if position is not None:
-            tl.store(position + row, place, live)
+        tl.store(position + row, place, live & has_position)
         free += tl.sum(hot, 0)
 
 
@@ -78,9 +80,9 @@ def _own_tile(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr) ->
     return program // across * ROWS + tl.arange(0, ROWS), program % across * COLUMNS + tl.arange(0, COLUMNS)
 
 
-@triton.jit(do_not_specialize=["rows", "slots", "links_per_sample"])
+@kernel
 def gather_rows(
-    source: tl.tensor, links: tl.tensor, out: tl.tensor, rows: tl.tensor, slots: tl.tensor, links_per_sample: tl.tensor,
+    source: tl.tensor, links: tl.tensor, out: tl.tensor, rows: tl.int64, slots: tl.int64, links_per_sample: tl.int64,
     LOWEST_LINK: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row, column = _own_tile(WIDTH, ROWS, COLUMNS)
@@ -95,9 +97,9 @@ def gather_rows(
     tl.store(out + row[:, None] * WIDTH + column[None, :], values, live[:, None] & inside)
 
 
-@triton.jit(do_not_specialize=["groups"])
+@kernel
 def sum_groups(
-    rows: tl.tensor, order: tl.tensor, offsets: tl.tensor, out: tl.tensor, groups: tl.tensor, WIDTH: tl.constexpr,
+    terms: tl.tensor, order: tl.tensor, offsets: tl.tensor, out: tl.tensor, groups: tl.int64, WIDTH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     group, column = _own_tile(WIDTH, ROWS, COLUMNS)
@@ -108,5 +110,5 @@ def sum_groups(
     total = tl.zeros([ROWS, COLUMNS], tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32)
     for member in range(tl.max(size, 0)):
         row = tl.load(order + begin + member, member < size, 0)
-        total += tl.load(rows + row[:, None] * WIDTH + column[None, :], (member < size)[:, None] & inside, 0)
+        total += tl.load(terms + row[:, None] * WIDTH + column[None, :], (member < size)[:, None] & inside, 0)
     tl.store(out + group[:, None] * WIDTH + column[None, :], total, live[:, None] & inside)

@@ -13,7 +13,7 @@ import triton.language as tl
 
 from neuroforest.backends.gpu.protocol import SUBTREE_DEPTH, Call
 from neuroforest.backends.shapes import divide_up
-from neuroforest.backends.triton.launch import own_part, own_steps
+from neuroforest.backends.triton.launch import own_part, own_steps, store_sum
 from neuroforest.backends.triton.walk import node_in_slot
 
 SLOTS = tl.constexpr(1 << SUBTREE_DEPTH)
@@ -146,7 +146,7 @@ def load_leaves(leaves: tl.tensor, tile: Tile, slot: tl.tensor, T: Tiling) -> tl
 @triton.jit
 def store_leaves(partial: tl.tensor, tile: Tile, slot: tl.tensor, t: tl.tensor, T: Tiling) -> None:
     offsets, mask = find_leaves(tile, slot, T)
-    tl.store(partial + own_part() * (tile.total << T.levels) * T.outputs + offsets, t, mask)
+    store_sum(partial, own_part() * (tile.total << T.levels) * T.outputs + offsets, t, mask)
 
 
 @triton.jit
@@ -204,4 +204,4 @@ def store_outputs(
     partial: tl.tensor, block: Block, bundle: tl.tensor, rows: tl.tensor, heads: tl.tensor, t: tl.tensor, T: Tiling
 ) -> None:
     offsets, mask = find_outputs(block, bundle, heads, T)
-    tl.store(partial + own_part() * rows * heads * T.outputs + offsets, t, mask)
+    store_sum(partial, own_part() * rows * heads * T.outputs + offsets, t, mask)

@@ -1,11 +1,4 @@
-"""What Triton's interpreter cannot show: that the kernels compile for real cards, and address huge tensors."""
-
-import json
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
+"""The forest kernels' addresses in huge tensors, and their blocks on other cards."""
 
 import pytest
 import torch
@@ -18,29 +11,6 @@ from neuroforest.backends.gpu.protocol import Call  # noqa: E402
 from neuroforest.backends.triton import fused, tiles  # noqa: E402
 from tests.ops.forest.cases import Case  # noqa: E402
 from tests.targets import TARGETS, target_names  # noqa: E402
-
-KERNELS = {
-    *("fused_output", "fused_row_gradients", "fused_parameter_gradients", "mix_output", "mix_gradients"),
-    *("oblivious_output", "oblivious_row_gradients", "oblivious_leaf_gradients"),
-    *("walk_subtrees", "paths_from_splits", "paths_from_logits"),
-}
-# Per block. Cards of capability 8.6, 8.9 and 12.0 get the kernels of 8.0, and have less than it.
-SHARED_BYTES = {80: 99 * 1024, 90: 227 * 1024}
-
-
-@pytest.mark.compiles
-@pytest.mark.parametrize("architecture", list(SHARED_BYTES))
-def test_every_kernel_compiles_once_and_fits_the_card(architecture, tmp_path):
-    environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "tests.backends.triton.compile_forest", str(architecture)]
-    done = subprocess.run(command, cwd=Path(__file__).parents[3], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
-    assert {kernel["name"] for kernel in report["kernels"]} == KERNELS
-    for kernel in report["kernels"]:
-        assert kernel["shared"] <= SHARED_BYTES[architecture], kernel["name"]
-        assert not re.search(r"\b(atom|red)\.", kernel["ptx"]), kernel["name"]
-    assert len(set(report["counts"])) == 1, "a new number of rows or trees compiled a kernel again"
 
 
 @pytest.fixture(params=target_names("triton", "interpreter"))

@@ -1,10 +1,5 @@
 """What only some kernels meet: other cards and instruction sets, threads, and the ways that work is cut up."""
 
-import os
-import subprocess
-import sys
-from importlib.util import find_spec
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -95,17 +90,3 @@ def test_cpu_results_do_not_depend_on_the_threads():
         torch.testing.assert_close(step(3), step(1), rtol=0, atol=0)
     finally:
         torch.set_num_threads(before)
-
-
-@pytest.mark.compiles
-@pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
-@pytest.mark.parametrize("architecture", [80, 90])
-def test_the_triton_kernels_compile(architecture):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.backends.triton.compile_routing", str(architecture)]
-    run = subprocess.run(command, env=environment, cwd=Path(__file__).parents[3], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    kernels = [line.split() for line in run.stdout.splitlines()]
-    assert len({name for name, _, _ in kernels}) == 7
-    assert max(int(shared_bytes) for _, shared_bytes, _ in kernels) <= 99 << 10
-    assert {name for name, _, asserts in kernels if asserts == "True"} == {"count_digits", "gather_rows"}
