@@ -11,6 +11,7 @@ from torch.profiler import ProfilerActivity, profile
 
 Work = Callable[[], Any]
 WARM_UP_RUNS = 3
+GRAPH_REPLAYS = 10  # per wait for the device, which would else count for much of a short step
 LIMIT_RUNS = 5
 MATRIX_SIZE = {"cpu": 1536, "cuda": 8192}
 COPIED_BYTES = 2**27
@@ -23,6 +24,7 @@ def to_completion(work: Work, device: torch.device) -> Work:
 
 
 def as_graph(work: Work) -> Work:
+    """What replays `work` GRAPH_REPLAYS times. Keep `work` alive meanwhile: the graph reads its tensors."""
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
@@ -32,7 +34,7 @@ def as_graph(work: Work) -> Work:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         work()
-    return graph.replay
+    return lambda: [graph.replay() for _ in range(GRAPH_REPLAYS)]
 
 
 def peak_bytes(work: Work, device: torch.device) -> int:

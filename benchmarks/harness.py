@@ -8,7 +8,8 @@
 
 A contender whose name starts with "compiled" goes through torch.compile. Several may start with "eager" or
 "compiled", and the table takes the fastest of each kind. `mode` and `dtype` come from the command line; a
-benchmark that leaves `mode` out times its function as it is.
+benchmark that leaves `mode` out times its function as it is. For --tiny, pass sizes through `bench.sized`, and
+shapes through `bench.shaped`.
 """
 
 from collections.abc import Callable
@@ -22,11 +23,13 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from benchmarks import hardware
+from benchmarks.shapes import Shape
 
 OURS = "ours"
 # A training step makes each of forward's products three times, and moves each tensor's gradient too.
 STEP_PRODUCTS = 3
 STEP_TRAFFIC = 3
+TINY_SIZE = 3
 
 
 def contenders(*baselines: str) -> pytest.MarkDecorator:
@@ -55,6 +58,14 @@ class Bench:
     device: torch.device
     as_graph: bool
     peak_flops: float | None
+    compiler: str
+    tiny: bool
+
+    def sized(self, size: int) -> int:
+        return min(size, TINY_SIZE) if self.tiny else size
+
+    def shaped(self, shape: Shape) -> Shape:
+        return Shape(*map(self.sized, shape))
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, flops: float | None = None) -> None:
         """Time a function or module: forward alone, or with the gradient of every argument and parameter.
@@ -65,7 +76,7 @@ class Bench:
         inputs = _tensors(arguments) + (list(function.parameters()) if isinstance(function, nn.Module) else [])
         if self.contender.startswith("compiled"):
             torch.compiler.reset()
-            function = torch.compile(function, dynamic=False)
+            function = torch.compile(function, dynamic=False, backend=self.compiler)
 
         def forward() -> Any:
             return function(*arguments)
@@ -83,6 +94,8 @@ class Bench:
         work()
         if self.benchmark.enabled:
             self.benchmark.extra_info["peak_bytes"] = hardware.peak_bytes(work, self.device)
+        if self.as_graph:
+            self.benchmark.extra_info["repeats"] = hardware.GRAPH_REPLAYS
         self.benchmark(hardware.to_completion(hardware.as_graph(work) if self.as_graph else work, self.device))
 
     def _limit(self, flops: float, tensors: list[Tensor]) -> float:

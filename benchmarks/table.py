@@ -1,4 +1,4 @@
-"""The ratio table. `python -m benchmarks.table FILE...` prints it again from --benchmark-json files."""
+"""The ratio table. `python -m benchmarks.table FILE...` prints it again from saved results."""
 
 import json
 import sys
@@ -9,6 +9,10 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+# A benchmark's extra_info, and its median seconds.
+Result = tuple[dict[str, Any], float]
+
+HEADLINE_SHAPES = ("tabular", "many", "shallow")
 KINDS = ("ours", "eager", "compiled")
 HEADER = ("", "ours ms", "eager ms", "compiled ms", "x eager", "x compiled", "ours MB", "baseline MB", "of limit")
 
@@ -18,6 +22,13 @@ class Row:
     """The fastest run of each kind of contender: its extra_info, and its median as "seconds"."""
 
     runs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    contenders: set[str] = field(default_factory=set)
+
+    def add(self, info: dict[str, Any], seconds: float) -> None:
+        self.contenders.add(info["contender"])
+        kind = next(kind for kind in KINDS if info["contender"].startswith(kind))
+        if seconds < (self.get(kind, "seconds") or float("inf")):
+            self.runs[kind] = {**info, "seconds": seconds}
 
     def get(self, kind: str, name: str) -> float | None:
         return self.runs.get(kind, {}).get(name)
@@ -46,20 +57,28 @@ def _show(value: float | None, style: str, scale: float = 1) -> str:
     return "" if value is None else format(value * scale, style)
 
 
-def collect(results: Iterable[tuple[dict[str, Any], float]]) -> Sections:
-    """Group (extra_info, median seconds) pairs by section and row."""
+def collect(results: Iterable[Result]) -> Sections:
+    """A section for each setting and back end. The back ends share the baselines, which name none."""
+    results = list(results)
     sections: Sections = defaultdict(lambda: defaultdict(Row))
     for info, seconds in results:
-        row = sections[info["section"]][info["row"]]
-        kind = next(kind for kind in KINDS if info["contender"].startswith(kind))
-        if seconds < (row.get(kind, "seconds") or float("inf")):
-            row.runs[kind] = {**info, "seconds": seconds}
+        beside = [info] if "backend" in info else [other for other, _ in results if other["section"] == info["section"]]
+        for backend in dict.fromkeys(other["backend"] for other in beside if "backend" in other) or [None]:
+            title = f"{info['section']} on {backend}" if backend else info["section"]
+            sections[title][info["row"]].add(info, seconds / info.get("repeats", 1))
     return sections
 
 
-def read(paths: Iterable[str]) -> Sections:
-    runs = [run for path in paths for run in json.loads(Path(path).read_text())["benchmarks"]]
-    return collect((run["extra_info"], run["stats"]["median"]) for run in runs)
+def _saved(path: Path) -> list[Result]:
+    """From --results, or from --benchmark-json."""
+    text = path.read_text(encoding="utf-8")
+    if not text.startswith("{"):
+        return [json.loads(line) for line in text.splitlines()]
+    return [(run["extra_info"], run["stats"]["median"]) for run in json.loads(text)["benchmarks"]]
+
+
+def read(paths: Iterable[str | Path]) -> Sections:
+    return collect(result for path in paths for result in _saved(Path(path)))
 
 
 def _summary(rows: Iterable[Row]) -> list[list[str]]:
@@ -72,6 +91,22 @@ def _summary(rows: Iterable[Row]) -> list[list[str]]:
     ]
 
 
+def _headlines(sections: Sections) -> list[str]:
+    """A run that was cut short may lack a shape, or the fastest form, so each line says what it rests on."""
+    lines = []
+    for title, rows in sections.items():
+        if not title.startswith("named_shapes"):
+            continue
+        chosen = [rows.get(name, Row()) for name in HEADLINE_SHAPES]
+        speedups = [speedup for row in chosen if (speedup := row.speedup("compiled"))]
+        forms = min(sum(name.startswith("compiled") for name in row.contenders) for row in chosen)
+        if len(speedups) == len(chosen):
+            lines.append(f"{title}: {geometric_mean(speedups):.2f}x the best of {forms} compiled forms")
+        else:
+            lines.append(f"{title}: not all were timed")
+    return ["", f"geometric mean of {', '.join(HEADLINE_SHAPES)}", *lines] if lines else []
+
+
 def render(sections: Sections) -> str:
     lines = []
     for title, rows in sections.items():
@@ -80,7 +115,7 @@ def render(sections: Sections) -> str:
         lines += ["", title]
         for name, *cells in table:
             lines.append("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip())
-    return "\n".join(lines)
+    return "\n".join([*lines, *_headlines(sections)])
 
 
 if __name__ == "__main__":

@@ -21,11 +21,12 @@ SMALL_FOREST = Shape(1, 32, 8, 4, 4)
 
 
 def named_shape(name: str, bench: Bench) -> Shape:
-    shape = SHAPES[name]
+    shape = bench.shaped(SHAPES[name])
     return shape._replace(batch=min(shape.batch, MAX_CPU_ROWS)) if bench.device.type == "cpu" else shape
 
 
 def run_forest(bench: Bench, shape: Shape, dtype: torch.dtype) -> None:
+    shape = bench.shaped(shape)
     inputs = make_inputs(shape, dtype, bench.device)
     if bench.contender == OURS:
         return bench(ops.forest, *inputs, flops=shape.flops)
@@ -43,9 +44,8 @@ def run_random(bench: Bench, shape: Shape, dtype: torch.dtype) -> None:
 
 
 @with_baselines
-@pytest.mark.parametrize("name", SHAPES)
-def test_named_shapes(bench: Bench, contender: str, name: str, mode: str, dtype: torch.dtype) -> None:
-    run_forest(bench, named_shape(name, bench), dtype)
+def test_named_shapes(bench: Bench, contender: str, shape_name: str, mode: str, dtype: torch.dtype) -> None:
+    run_forest(bench, named_shape(shape_name, bench), dtype)
 
 
 @pytest.mark.wide

@@ -18,13 +18,15 @@ from neuroforest.cli import main
 pytestmark = pytest.mark.wide
 
 ROWS = 5000
+TINY_ROWS = 60
 EPOCHS = 2
 MODELS = ("forest", "grcan", "ndt")
 
 
 @pytest.fixture(scope="module")
-def data() -> tuple[np.ndarray, np.ndarray]:
-    return make_classification(ROWS, 30, n_informative=10, n_classes=4, random_state=0)
+def data(pytestconfig: pytest.Config) -> tuple[np.ndarray, np.ndarray]:
+    rows = TINY_ROWS if pytestconfig.option.tiny else ROWS
+    return make_classification(rows, 30, n_informative=10, n_classes=4, random_state=0)
 
 
 @pytest.fixture(scope="module")

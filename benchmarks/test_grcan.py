@@ -21,7 +21,8 @@ def time_step(bench: Bench, data: str, dtype: torch.dtype, loss_of: Callable[[Gr
     halved = dtype.itemsize == 2  # half precision means autocast
     factory = {"device": bench.device, "dtype": torch.float32 if halved else dtype}
     model = GrCAN(shape, classes, preset="paper", **factory)
-    x, y = torch.rand(ROWS, *shape, **factory), torch.randint(classes, (ROWS,), device=bench.device)
+    rows = bench.sized(ROWS)
+    x, y = torch.rand(rows, *shape, **factory), torch.randint(classes, (rows,), device=bench.device)
     # A tiny rate keeps the gates soft however many rounds run, so that every contender meets the same numbers.
     optimizer = make_optimizer(torch.optim.Adam, [{"params": model.parameters(), "lr": 1e-6}])
     autocast = partial(torch.autocast, bench.device.type, dtype if halved else None, halved, cache_enabled=False)

@@ -26,4 +26,4 @@ LAYERS = {
 def test_layers(bench: Bench, contender: str, name: str, mode: str, dtype: torch.dtype, backend: str) -> None:
     layer = LAYERS[name](device=bench.device, dtype=dtype)
     with neuroforest.use_backend(backend if contender == OURS else "reference"):
-        bench(layer, random_tensor(ROWS, FEATURES, dtype=dtype, device=bench.device))
+        bench(layer, random_tensor(bench.sized(ROWS), FEATURES, dtype=dtype, device=bench.device))

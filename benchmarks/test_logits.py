@@ -24,6 +24,7 @@ def make_inputs(bench: Bench, shape: Shape, logits_per_tree: int, dtype: torch.d
 @contenders("eager", "compiled")
 @pytest.mark.parametrize("shape", [NODE, pytest.param(NODE._replace(batch=1), marks=pytest.mark.wide)], ids=str)
 def test_oblivious_forest(bench: Bench, contender: str, shape: Shape, mode: str, dtype: torch.dtype) -> None:
+    shape = bench.shaped(shape)
     function = partial(ops.oblivious_forest, per_tree=True) if contender == OURS else baselines.oblivious
     bench(function, *make_inputs(bench, shape, shape.depth, dtype), flops=shape.flops)
 
@@ -35,6 +36,7 @@ def test_forest_from_logits(bench: Bench, contender: str, shape: Shape, mode: st
     def baseline(logits: Tensor, leaves: Tensor) -> Tensor:
         return baselines.mix(reach(logits), leaves)
 
+    shape = bench.shaped(shape)
     reach = REACH.get(contender.split()[-1])
     function = ops.forest_from_logits if contender == OURS else baseline
     bench(function, *make_inputs(bench, shape, 2**shape.depth - 1, dtype), flops=shape.flops)
@@ -44,5 +46,6 @@ def test_forest_from_logits(bench: Bench, contender: str, shape: Shape, mode: st
 @with_baselines
 @pytest.mark.parametrize("shape", FULL_TREES, ids=str)
 def test_leaf_reach(bench: Bench, contender: str, shape: Shape, mode: str, dtype: torch.dtype) -> None:
+    shape = bench.shaped(shape)
     logits, _ = make_inputs(bench, shape, 2**shape.depth - 1, dtype)
     bench(ops.leaf_reach if contender == OURS else REACH[contender.split()[1]], logits, flops=0)

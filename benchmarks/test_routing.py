@@ -25,6 +25,7 @@ def skip_if_graph(bench: Bench) -> None:
 
 
 def time_tree(bench: Bench, baseline: type[torch.nn.Module], rows: int, depth: int, dtype: torch.dtype) -> None:
+    rows, depth = map(bench.sized, (rows, depth))
     ours = partial(NeuralDecisionTree, plain_ndt.FEATURES, plain_ndt.CLASSES)
     model = (ours if bench.contender == OURS else baseline)(depth=depth).to(bench.device, dtype)
     x = torch.randn(rows, plain_ndt.FEATURES).to(bench.device, dtype)
@@ -59,6 +60,7 @@ def routed(x: Tensor, weight: Tensor, groups: Tensor) -> Tensor:
 def test_routed_layer(
     bench: Bench, contender: str, rows: int, groups: int, inputs: int, outputs: int, mode: str, dtype: torch.dtype
 ) -> None:
+    rows, groups, inputs, outputs = map(bench.sized, (rows, groups, inputs, outputs))
     if contender == "eager loop":
         skip_if_graph(bench)
     if contender == "eager dense" and groups > (64 if bench.device.type == "cuda" else 8):
@@ -74,6 +76,7 @@ def test_routed_layer(
 @pytest.mark.parametrize("op", ["sub_batch", "join_batch"])
 @pytest.mark.parametrize(("rows", "width"), MOVES)
 def test_move_against_a_copy(bench: Bench, contender: str, op: str, rows: int, width: int, dtype: torch.dtype) -> None:
+    rows, width = map(bench.sized, (rows, width))
     part = ops.partition(torch.randint(16, (rows,)).to(bench.device), 16)
     x = torch.randn(rows, width).to(bench.device, dtype)
     bench(partial(getattr(ops, op), part=part) if contender == OURS else torch.clone, x)
@@ -87,7 +90,7 @@ def sort_and_count(groups: Tensor, count: int) -> tuple[Tensor, Tensor]:
 @contenders("eager")
 @pytest.mark.parametrize(("rows", "count"), [(8192, 64), wide(1 << 20, 65536)])
 def test_partition(bench: Bench, contender: str, rows: int, count: int) -> None:
-    groups = torch.randint(count, (rows,)).to(bench.device)
+    groups = torch.randint(count, (bench.sized(rows),)).to(bench.device)
     bench(ops.partition if contender == OURS else sort_and_count, groups, count)
 
 
@@ -101,6 +104,7 @@ def gather_and_mask(x: Tensor, links: Tensor) -> Tensor:
 def test_allocate_batch(
     bench: Bench, contender: str, batch: int, slots: int, width: int, mode: str, dtype: torch.dtype
 ) -> None:
+    batch, slots, width = map(bench.sized, (batch, slots, width))
     x = random_tensor(batch, slots, width, dtype=dtype, device=bench.device)
     links = torch.randint(-1, slots, (batch, 2 * slots)).to(bench.device)
     bench(ops.allocate_batch if contender == OURS else gather_and_mask, x, links, flops=0)
