@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 from tests import triton_interpreter
 from tests.targets import TARGETS, running_markers, target_fixture
 
+pytest_plugins = ["tests.gpu_workers"]
+
 if not torch.cuda.is_available() and find_spec("triton"):
     os.environ["TRITON_INTERPRET"] = "1"
     triton_interpreter.speed_up()
@@ -34,9 +36,3 @@ target = target_fixture(*TARGETS)
 def pytest_runtest_setup(item):
     running_markers.clear()
     running_markers.update(marker.name for marker in item.iter_markers())
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-            item.add_marker(pytest.mark.skip(reason="no GPU"))

@@ -21,10 +21,14 @@ def build_module(source, name):
     # The environment's own cmake and ninja, even when it is not activated.
     environment = {**os.environ, "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
     environment.pop("LD_PRELOAD", None)
+    environment.pop("PYTHONPATH", None)  # they start as Python scripts, which must not load the emulator in turn
     settings = [f"-DPython_EXECUTABLE={sys.executable}", f"-Dpybind11_DIR={pybind11.get_cmake_dir()}"]
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for command in (["--fresh", "-G", "Ninja", "-S", source, "-B", folder, *settings], ["--build", folder]):
+        # A cache from another environment names tools that may be gone, but starting afresh compiles everything.
+        cache = folder / "CMakeCache.txt"
+        fresh = [] if cache.exists() and pybind11.get_cmake_dir() in cache.read_text() else ["--fresh"]
+        for command in ([*fresh, "-G", "Ninja", "-S", source, "-B", folder, *settings], ["--build", folder]):
             done = subprocess.run(["cmake", *command], capture_output=True, text=True, env=environment)
             assert done.returncode == 0, done.stdout + done.stderr
     spec = importlib.util.spec_from_file_location(name, folder / (name + sysconfig.get_config_var("EXT_SUFFIX")))

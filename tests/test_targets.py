@@ -3,7 +3,10 @@
 from unittest.mock import patch
 
 import pytest
+import torch
 
+from neuroforest import ops
+from neuroforest.backends import backend_for
 from tests import targets
 from tests.targets import TARGETS, target_names
 
@@ -12,6 +15,12 @@ def outcome_of_entering(name):
     with pytest.raises((pytest.fail.Exception, pytest.skip.Exception)) as raised, TARGETS[name].active():
         pass
     return raised
+
+
+def test_a_target_runs_its_own_back_end(target):
+    assert backend_for(target.device) == target.backend
+    reach = ops.leaf_reach(torch.zeros(1, 1, 3, device=target.device))
+    torch.testing.assert_close(reach.cpu(), torch.full((1, 1, 4), 0.25))
 
 
 def test_exactly_the_targets_on_a_gpu_have_its_marker():

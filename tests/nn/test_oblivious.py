@@ -1,6 +1,5 @@
 """ObliviousForest against its definition. The entmax package is the oracle for its two sparse maps."""
 
-import entmax
 import pytest
 import torch
 from torch.testing import assert_close
@@ -9,6 +8,8 @@ from neuroforest.backends.gates import GATES
 from neuroforest.nn import ObliviousForest, oblivious
 from neuroforest.nn.entmax import entmax15
 from tests.nn.tasks import accuracy_after_training
+
+entmax = pytest.importorskip("entmax")
 
 
 @pytest.mark.parametrize("features", [1, 2, 50, 20000])

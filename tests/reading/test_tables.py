@@ -3,7 +3,6 @@
 import gzip
 import unicodedata
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,7 +77,7 @@ def test_without_a_header_the_first_row_is_data(read, dialect):
 
 def test_gzip_parquet_and_wildcards_in_the_name(read, tmp_path):
     assert_is_the_table(read(gzip.compress(CLEAN.encode()), "flats [2].csv.GZ"))
-    duckdb.from_df(TABLE).write_parquet(str(tmp_path / "plain.parquet"))
+    pytest.importorskip("duckdb").from_df(TABLE).write_parquet(str(tmp_path / "plain.parquet"))
     assert_is_the_table(read((tmp_path / "plain.parquet").read_bytes(), "*.parquet"))
 
 

@@ -1,9 +1,13 @@
 """What a table's cells mean, as DuckDB macros. Every file is first read as text."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import duckdb
+if TYPE_CHECKING:
+    import duckdb
 
 EMPTY_TEXT = ("", "?")
 # Only a column of numbers takes these for gaps: "NA" and "None" can be real categories.
@@ -57,7 +61,9 @@ def as_number(cell: str, decimal: str | None, date_format: str | None, *, truth:
     if decimal != ",":  # the common case, and the quickest
         readings.insert(0, f"try_cast({cell} AS DOUBLE)")
     if date_format:
-        readings.insert(0, f"epoch(try_strptime({cell}, {duckdb.ConstantExpression(date_format)})) / 86400")
+        from duckdb import ConstantExpression
+
+        readings.insert(0, f"epoch(try_strptime({cell}, {ConstantExpression(date_format)})) / 86400")
     if truth:
         readings.append(f"CASE lower({cell}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END")
     return f"coalesce({', '.join(readings)})"

@@ -8,10 +8,12 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-
-import duckdb
+from typing import TYPE_CHECKING
 
 from neuroforest.reading.tables.cells import trimmed
+
+if TYPE_CHECKING:
+    import duckdb
 
 DELIMITERS = "\t;,|"  # the comma comes late: it is also a decimal mark
 MOST_TITLE_LINES = 20
@@ -43,6 +45,8 @@ def load_delimited(
     keep_gap_rows: bool,
 ) -> tuple[Shape, list[str]]:
     """Fill the table `cells`, header included, with columns c0, c1... Also returns the title lines skipped."""
+    import duckdb
+
     plain = scratch / "plain.csv"
     titles, first_lines = _copy_as_utf8(path, plain, encoding, skip_rows, keep_gap_rows)
     if not first_lines:
@@ -116,6 +120,8 @@ def _sniff(database: duckdb.DuckDBPyConnection, file: Path, delimiter: str | Non
 
     Left alone, it skips any number of rows to find a regular table, and splits "1,5;2,5" at the commas.
     """
+    import duckdb
+
     for candidate in [delimiter] if delimiter else DELIMITERS:
         try:
             found = database.execute(f"{_SNIFF}, delim = $delim)", {"file": str(file), "delim": candidate})

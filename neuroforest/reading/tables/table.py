@@ -8,13 +8,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import pandas as pd
 
 from neuroforest.reading.tables.cells import as_number, define_cell_macros, trimmed
 from neuroforest.reading.tables.delimited import load_delimited
+
+if TYPE_CHECKING:
+    import duckdb
 
 COLUMNS_IN_A_QUERY = 64  # DuckDB plans wider ones slowly
 VECTORS_IN_A_FRAME = 32  # of 2,048 rows each
@@ -40,6 +42,8 @@ class FileFormat:
 
 @contextmanager
 def open_table(path: Path, format: FileFormat) -> Iterator[Table]:
+    import duckdb
+
     if not path.exists():
         raise ValueError(f"{path} does not exist")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip", ".json", ".jsonl", ".npy", ".pkl"):

@@ -43,6 +43,7 @@ def cases(draw, op, target):
     )
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize("op", OPS)
 def test_random_calls_equal_the_reference(target, op):
     @settings(max_examples=examples(target) * (2 if op == "forest" else 1))
