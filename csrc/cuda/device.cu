@@ -1,6 +1,9 @@
 // What this build can do on a device, found by asking the driver about a kernel.
 #include "cuda/device.h"
 
+#include <array>
+#include <atomic>
+
 #include "cuda/launch.cuh"
 
 namespace nf {
@@ -26,6 +29,15 @@ std::string try_device(Stream stream) {
   }
 }
 
-bool has_tensor_cores(Stream stream) { return loaded_code(stream).ptxVersion >= 80; }
+bool has_tensor_cores(Stream stream) {
+  static std::array<std::atomic<int>, 128> known;  // by device, and 0 until asked
+  bool has_place = size_t(stream.device) < known.size();
+  int version = has_place ? known[stream.device].load() : 0;
+  if (version == 0) {
+    version = loaded_code(stream).ptxVersion;
+    if (has_place) known[stream.device] = version;
+  }
+  return version >= 80;
+}
 
 }  // namespace nf

@@ -32,6 +32,17 @@ void fused_forward(Forest in, Buffer out, Call call, int64_t features, Precision
 void fused_backward(Buffer grad, Forest in, Forest grads, Call call, int64_t features, Precision precision,
                     Scratch scratch, Stream stream);
 
+enum class Pass { kOutput, kInputGradient, kParameterGradient };
+
+// How a pass of the fused tier divides its work: warpgroups in a block, and parts of each sum. For tuning the launch
+// rules, either can be forced on every later call in the process, until 0 leaves it to the rule again.
+struct SweepChoice {
+  int warpgroups, parts;
+};
+
+void force_sweep(Pass pass, SweepChoice choice);
+SweepChoice chosen_sweep(Pass pass, Call call, int64_t features, Precision precision, Stream stream);
+
 // `nodes` is the length of a tree's row in `logits`, which may go on past the levels that are walked.
 void reach_forward(Buffer logits, Buffer roots, Buffer out, Call call, int64_t nodes, Stream stream);
 void reach_backward(Buffer grad, Buffer logits, Buffer roots, Buffer dlogits, Buffer droots, Call call, int64_t nodes,

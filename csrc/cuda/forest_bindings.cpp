@@ -12,6 +12,10 @@ template <>
 struct type_caster<nf::Mixture> : nf::TupleCaster<nf::Mixture, nf::Buffer, nf::Buffer, nf::Buffer> {};
 template <>
 struct type_caster<nf::Precision> : nf::EnumCaster<nf::Precision> {};
+template <>
+struct type_caster<nf::Pass> : nf::EnumCaster<nf::Pass> {};
+template <>
+struct type_caster<nf::SweepChoice> : nf::TupleCaster<nf::SweepChoice, int, int> {};
 
 }  // namespace pybind11::detail
 
@@ -22,6 +26,11 @@ void bind_forest(pybind11::module_& module) {
   module.def("fused_fits", &fused_fits);
   module.def("fused_forward", &fused_forward);
   module.def("fused_backward", &fused_backward);
+  module.def("force_sweep", &force_sweep);
+  module.def("chosen_sweep", [](Pass pass, Call call, int64_t features, Precision precision, Stream stream) {
+    SweepChoice choice = chosen_sweep(pass, call, features, precision, stream);
+    return pybind11::make_tuple(choice.warpgroups, choice.parts);
+  });
   module.def("reach_forward", &reach_forward);
   module.def("reach_backward", &reach_backward);
   module.def("mix_forward", &mix_forward);

@@ -1,4 +1,6 @@
 // The fused tier on the host: pack, then a sweep and a finish for each pass that is needed.
+#include <array>
+
 #include "cuda/fused_layout.cuh"
 #include "cuda/launch_rules.h"
 
@@ -39,6 +41,8 @@ Tiling tiling_of(Call call, int64_t features, Precision precision) {
   return t;
 }
 
+std::array<SweepChoice, 3> forced_choices;  // by pass. Every caller holds the GIL.
+
 // One pass, ready to launch.
 struct PlannedSweep {
   SweepKernel kernel;
@@ -52,7 +56,8 @@ struct PlannedSweep {
     int kept = pass == Pass::kParameterGradient ? t.tiles : t.row_tiles;
     int streamed = pass == Pass::kParameterGradient ? t.row_tiles : t.tiles;
     SharedPlan plan(pass, t.width, t.planes);
-    settings = sweep_settings(kept, streamed, kernel.resident, 2 * plan.stage, plan.warpgroup, stream);
+    SweepSizes sizes{kept, streamed, kernel.resident, 2 * plan.stage, plan.warpgroup, pass != Pass::kOutput};
+    settings = sweep_settings(sizes, forced_choices.at(size_t(pass)), stream);
     shared_bytes = 2 * plan.stage + settings.warpgroups * plan.warpgroup;
     int64_t results = settings.parts + (pass == Pass::kOutput ? t.bundles - 1 : 0);
     partial_floats = results * kept * kImageRows * partial_width(pass, t);
@@ -90,6 +95,13 @@ bool fused_fits(int64_t features, int64_t outputs, Precision precision, Stream s
   SharedPlan largest(Pass::kParameterGradient, width, planes);
   return width > 0 && outputs <= kFusedOutputs && has_tensor_cores(stream) &&
          2 * largest.stage + largest.warpgroup <= shared_bytes_per_block(stream);
+}
+
+void force_sweep(Pass pass, SweepChoice choice) { forced_choices.at(size_t(pass)) = choice; }
+
+SweepChoice chosen_sweep(Pass pass, Call call, int64_t features, Precision precision, Stream stream) {
+  SweepSettings settings = PlannedSweep(tiling_of(call, features, precision), pass, stream).settings;
+  return {settings.warpgroups, settings.parts};
 }
 
 void fused_forward(Forest in, Buffer out, Call call, int64_t features, Precision precision, Scratch scratch,

@@ -18,8 +18,6 @@ constexpr int kImageRows = 64;
 
 __host__ __device__ constexpr int plane_bytes(int width) { return kImageRows * width * 2; }
 
-enum class Pass { kOutput, kInputGradient, kParameterGradient };
-
 // Where a tile's slot belongs: its rows in weight and leaves, or -1, and the first column of its outputs.
 struct Place {
   int64_t node, leaf;
@@ -104,9 +102,9 @@ struct SweepKernel {
   int resident;
 };
 
-// Feature counts, plus one for the bias, are rounded up to one of these. Only one plane leaves room for the last.
-constexpr int kWidths[] = {48, 80, 144, 272};
-constexpr int compiled_widths(int planes) { return planes == 1 ? 4 : 3; }
+// Feature counts, plus one for the bias, are rounded up to one of these. Only one plane leaves room for the last two.
+constexpr int kWidths[] = {48, 80, 112, 144, 208, 272};
+constexpr int compiled_widths(int planes) { return planes == 1 ? 6 : 4; }
 
 // Each is in a file of its own, so that they compile in parallel.
 SweepKernel bf16_sweep(Pass pass, int width);

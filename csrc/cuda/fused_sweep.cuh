@@ -21,7 +21,9 @@ class Sweep {
   static constexpr bool kGrad = kPass != Pass::kOutput;
   static constexpr bool kKeepsTile = kPass == Pass::kParameterGradient;
   static constexpr int kSumWidth = !kGrad ? kFusedOutputs : kKeepsTile ? kWidth + kFusedOutputs : kWidth;
-  static constexpr int kResident = resident_warpgroups(kSumWidth / 2, kPlanes, kGrad);
+  static constexpr SharedPlan kPlan{kPass, kWidth, kPlanes};
+  // The warpgroup's 64 x kSumWidth sums are spread over 128 threads, and so take kSumWidth / 2 registers of each.
+  static constexpr int kResident = resident_warpgroups(kSumWidth / 2, kPlanes, kGrad, 2 * kPlan.stage, kPlan.warpgroup);
 
   NF_INLINE explicit Sweep(const SweepArguments& arguments) : a_(arguments), t_(arguments.tiling) {
     // The shuffle tells the compiler that the value is uniform, which keeps descriptors in uniform registers.
@@ -37,34 +39,27 @@ class Sweep {
   NF_INLINE void run() {
     int first = blockIdx.y * a_.per_part;
     int last = min(kKeepsTile ? t_.row_tiles : t_.tiles, first + a_.per_part);
-    int bundle = (kKeepsTile ? kept_ : first) / t_.tiles_per_bundle;
-    copy_images<kKeepsTile>(own_, kept_, threadIdx.x % kWarpgroup, kWarpgroup);
-    prefetch(0, first, bundle);
-
-    float total[kSumWidth / 2] = {};
-    for (int streamed = first; streamed < last; streamed++) {
-      int stage = (streamed - first) % 2;
-      bool ends_bundle = !kKeepsTile && streamed + 1 == (bundle + 1) * t_.tiles_per_bundle;
-      wait_for_copies();
-      publish();
-      if (streamed + 1 < last) prefetch(1 - stage, streamed + 1, bundle + ends_bundle);
-      add_pair(total, stage, streamed, bundle);
-      if (!kGrad && (ends_bundle || streamed + 1 == last)) flush(total, blockIdx.y + bundle);
-      bundle += ends_bundle;
+    copy_images<kKeepsTile, kWarpgroup>(own_, kept_, threadIdx.x % kWarpgroup);
+    if constexpr (kPlanes > 1) {
+      add_chain(first, last, false);  // ordinary additions carry these sums
+    } else {
+      constexpr int kChainImages = kLongestChain / kImageRows;
+      for (int start = first; start < last; start += kChainImages) {
+        if (start > first) __syncthreads();  // the stages are about to be refilled
+        add_chain(start, start + min(last - start, kChainImages), start > first);
+      }
     }
-    if (kGrad) flush(total, blockIdx.y);
   }
 
  private:
-  static constexpr SharedPlan kPlan{kPass, kWidth, kPlanes};
   static constexpr int kWideBytes = kPlan.wide;
   static constexpr int kNarrowBytes = kPlan.narrow;
   static constexpr int kStageBytes = kPlan.stage;
   static constexpr int kKeptBytes = kPlan.kept;
   static constexpr int kWarpgroupBytes = kPlan.warpgroup;
-  static constexpr int kSlots = 16;  // per thread and row
+  static constexpr int kSlots = 16;  // per thread and row: four lanes share a row's 64, and a thread has two rows
 
-  // A 64 x 64 matrix, rounded to planes, in the registers of a product's first operand.
+  // A 64 x 64 matrix, rounded to planes, in the registers of a product's first operand: two numbers a word.
   using Square = uint32_t[kPlanes][kSlots];
 
   NF_INLINE int kept_count() const { return kKeepsTile ? t_.tiles : t_.row_tiles; }
@@ -74,25 +69,38 @@ class Sweep {
 
   // ---- Loading ----
 
-  template <int kBytes>
-  static NF_INLINE void copy_image(uint32_t to, const char* images, int64_t index, int thread, int threads) {
-    const char* from = images + index * kBytes;
-    for (int at = thread * 16; at < kBytes; at += threads * 16) copy_16_bytes_async(to + at, from + at);
+  // The count of threads is a constant, so that each copy is one instruction with a fixed offset.
+  template <int kBytes, int kCopiers>
+  static NF_INLINE void copy_image(uint32_t to, const char* images, int64_t index, int thread) {
+    const char* from = images + index * kBytes + thread * 16;
+    NF_UNROLL
+    for (int at = 0; at < kBytes; at += kCopiers * 16) {
+      if (at + kCopiers * 16 <= kBytes || at + thread * 16 < kBytes)
+        copy_16_bytes_async(to + thread * 16 + at, from + at);
+    }
   }
 
-  template <bool kTile>
-  NF_INLINE void copy_images(uint32_t to, int index, int thread, int threads) const {
-    copy_image<kWideBytes>(to, kTile ? a_.images.splits : a_.images.rows, index, thread, threads);
-    if (kTile) copy_image<kNarrowBytes>(to + kWideBytes, a_.images.leaves, index, thread, threads);
+  template <bool kTile, int kCopiers>
+  NF_INLINE void copy_images(uint32_t to, int index, int thread) const {
+    copy_image<kWideBytes, kCopiers>(to, kTile ? a_.images.splits : a_.images.rows, index, thread);
+    if (kTile) copy_image<kNarrowBytes, kCopiers>(to + kWideBytes, a_.images.leaves, index, thread);
+  }
+
+  template <int kCopiers = most_warpgroups(kResident) * kWarpgroup>
+  NF_INLINE void copy_streamed(int stage, int streamed) const {
+    if constexpr (kCopiers > kWarpgroup) {
+      if (blockDim.x < kCopiers) return copy_streamed<kCopiers - kWarpgroup>(stage, streamed);
+    }
+    copy_images<!kKeepsTile, kCopiers>(base_ + stage * kStageBytes, streamed, threadIdx.x);
   }
 
   NF_INLINE uint32_t grads_address(int stage) const { return own_ + kKeptBytes + stage * kNarrowBytes; }
 
   NF_INLINE void prefetch(int stage, int streamed, int bundle) const {
-    copy_images<!kKeepsTile>(base_ + stage * kStageBytes, streamed, threadIdx.x, blockDim.x);
+    copy_streamed(stage, streamed);
     if (!kGrad) return;
     int64_t index = int64_t(bundle) * t_.row_tiles + (kKeepsTile ? streamed : kept_);
-    copy_image<kNarrowBytes>(grads_address(stage), a_.images.grads, index, threadIdx.x % kWarpgroup, kWarpgroup);
+    copy_image<kNarrowBytes, kWarpgroup>(grads_address(stage), a_.images.grads, index, threadIdx.x % kWarpgroup);
   }
 
   // ---- Operands: an image, K columns wide, as either side of a product ----
@@ -240,19 +248,45 @@ class Sweep {
     }
   }
 
-  // Writes the sums as partial result number `part`, and clears them.
-  NF_INLINE void flush(float* total, int64_t part) const {
+  // ---- The sums ----
+
+  // Adds up the streamed images from `first` to before `last`, which may continue the block's previous chain.
+  NF_INLINE void add_chain(int first, int last, bool continues) const {
+    int bundle = (kKeepsTile ? kept_ : first) / t_.tiles_per_bundle;
+    prefetch(0, first, bundle);
+
+    float total[kSumWidth / 2] = {};
+    for (int streamed = first; streamed < last; streamed++) {
+      int stage = (streamed - first) % 2;
+      bool ends_bundle = !kKeepsTile && streamed + 1 == (bundle + 1) * t_.tiles_per_bundle;
+      wait_for_copies();
+      publish();
+      if (streamed + 1 < last) prefetch(1 - stage, streamed + 1, bundle + ends_bundle);
+      add_pair(total, stage, streamed, bundle);
+      if (!kGrad && (ends_bundle || streamed + 1 == last)) {
+        flush(total, blockIdx.y + bundle, continues && bundle * t_.tiles_per_bundle < first);
+      }
+      bundle += ends_bundle;
+    }
+    if (kGrad) flush(total, blockIdx.y, continues);
+  }
+
+  // Writes the sums as partial result number `part`, or adds them to what this thread wrote there, and clears them.
+  NF_INLINE void flush(float* total, int64_t part, bool adds) const {
     int width = kGrad ? kSumWidth : partial_width(kPass, t_);
     float* out = a_.partial + ((part * kept_count() + kept_) * kImageRows + first_row()) * width;
-    NF_UNROLL
-    for (int j = 0; j < kSumWidth / 4; j++) {
-      int column = j / 2 * 8 + lane() % 4 * 2;
-      if (writes_ && column < width) {
-        *reinterpret_cast<float2*>(out + j % 2 * 8 * width + column) = make_float2(total[2 * j], total[2 * j + 1]);
+    auto for_each_pair = [&](auto visit) {
+      NF_UNROLL
+      for (int j = 0; j < kSumWidth / 4; j++) {
+        int column = j / 2 * 8 + lane() % 4 * 2;
+        auto stored = reinterpret_cast<float2*>(out + j % 2 * 8 * width + column);
+        if (writes_ && column < width) visit(*stored, total[2 * j], total[2 * j + 1]);
       }
-      total[2 * j] = 0;
-      total[2 * j + 1] = 0;
-    }
+    };
+    if (adds) for_each_pair([](float2 stored, float& x, float& y) { x += stored.x, y += stored.y; });
+    for_each_pair([](float2& stored, float x, float y) { stored = make_float2(x, y); });
+    NF_UNROLL
+    for (int i = 0; i < kSumWidth / 2; i++) total[i] = 0;
     if (!kGrad) pin_all<kSumWidth / 2>(total);
   }
 

@@ -124,10 +124,14 @@ NF_INLINE Real bias_at(const Job& job, int n) {
   return load<Real>(job.bias, job.in_bias + n);
 }
 
-// Writes element (m, n) of the tile, if there is one. Parameter gradients keep the precision of their sums.
+// Parameter gradients keep the precision of their sums.
+template <GroupedPass kPass, class Element>
+using ResultOf = std::conditional_t<kPass == GroupedPass::kParameterGrad, RealOf<Element>, Element>;
+
+// Writes element (m, n) of the tile, if there is one.
 template <GroupedPass kPass, class Element, class Real>
 NF_INLINE void write_element(const Job& job, int m, int n, Real value) {
-  using Result = std::conditional_t<kPass == GroupedPass::kParameterGrad, Real, Element>;
+  using Result = ResultOf<kPass, Element>;
   if (m >= job.height) return;
   if (n < job.width) {
     static_cast<Result*>(job.c.data)[job.in_c.start + m * job.in_c.stride + n] = Result(value);

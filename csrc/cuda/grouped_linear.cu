@@ -28,21 +28,40 @@ void run(GroupedPass pass, GroupedProduct product, int64_t height, int64_t width
 // A thread takes one element of [weight gradient | bias gradient]. A group's later pieces lie in neighbouring windows.
 template <class Real>
 __global__ void __launch_bounds__(kThreads) add_later_sums(GroupedProduct product, int64_t pieces, int64_t size) {
+  constexpr int kInFlight = 16;  // pieces, whose loads share one wait with those of the next ones' owners
   const int64_t element = thread_number();
-  if (element >= size) return;
   const int64_t weights = product.sizes.outputs * product.sizes.inputs;
   const bool is_weight = element < weights;
   Real* in_first_group = static_cast<Real*>(is_weight ? product.c.data : product.bias.data);
   in_first_group += is_weight ? element : element - weights;
   const int64_t group_stride = is_weight ? weights : product.sizes.outputs;
+  const Real* sums = static_cast<const Real*>(product.later_sums.data) + element;
+  auto owner_of = [&](int64_t piece) { return piece < pieces ? int(product.owners[piece]) : -1; };
 
   Real total = 0;
-  for (int64_t piece = 0; piece < pieces; piece++) {
-    int64_t group = product.owners[piece];
-    if (group < 0) continue;
-    total += static_cast<const Real*>(product.later_sums.data)[piece * size + element];
-    if (piece + 1 == pieces || product.owners[piece + 1] != group) {
-      in_first_group[group * group_stride] += total;
+  int next_owners = owner_of(threadIdx.x % 32);
+  for (int64_t first = 0; first < pieces; first += kInFlight) {
+    const int count = int(smaller(pieces - first, kInFlight));
+    const int owners = next_owners;  // one in each lane
+    next_owners = owner_of(first + kInFlight + threadIdx.x % 32);
+    Real terms[kInFlight], first_sums[kInFlight];
+    int ended[kInFlight];  // the group whose last piece this is, or -1
+    int group = __shfl_sync(kAllLanes, owners, 0);
+    NF_UNROLL
+    for (int i = 0; i < kInFlight; i++, sums += size) {
+      if (i == count) break;
+      int following = __shfl_sync(kAllLanes, owners, i + 1);
+      terms[i] = element < size && group >= 0 ? *sums : Real(0);
+      ended[i] = element < size && group != following ? group : -1;
+      first_sums[i] = ended[i] >= 0 ? in_first_group[ended[i] * group_stride] : Real(0);
+      group = following;
+    }
+    NF_UNROLL
+    for (int i = 0; i < kInFlight; i++) {
+      if (i == count) break;
+      total += terms[i];
+      if (ended[i] < 0) continue;
+      in_first_group[ended[i] * group_stride] = first_sums[i] + total;
       total = 0;
     }
   }

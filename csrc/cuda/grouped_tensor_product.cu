@@ -12,6 +12,7 @@ namespace {
 constexpr int kHalfTile = kGroupedTile / 2;
 constexpr int kStep = 32;  // values of k in a stage. With 64, two blocks would not fit a multiprocessor's registers.
 constexpr int kUnit = 8;   // numbers in 16 bytes of shared memory
+constexpr int kChainSteps = kLongestChain / kStep;
 static_assert(kThreads == 2 * kWarpgroup && kHalfTile == 64);
 
 template <class Number, int kCount>
@@ -19,7 +20,10 @@ struct Format : Planes<std::is_same_v<Number, __half>, kCount> {
   using Element = Number;
   static constexpr int kPlaneUnits = kGroupedTile * kStep / kUnit;
   static constexpr int kOperandUnits = kCount * kPlaneUnits;
-  static constexpr int kSharedBytes = 2 * 2 * kOperandUnits * 16;  // two stages of two operands: 96 KB at most
+  // Shared memory holds two stages of two operands (96 KB at most), the tile's bias, and what long sums set aside.
+  static constexpr int kBiasAt = 2 * 2 * kOperandUnits * 16;
+  static constexpr int kAsideAt = kBiasAt + kGroupedTile * sizeof(float);
+  static constexpr bool kDrifts = kCount == 1;  // see `accumulate`
 };
 
 // One thread's part in moving an operand, a step at a time. The step is stored as it lies in global memory.
@@ -117,17 +121,68 @@ class Loader {
   uint32_t words_[kOwnUnits][kWords];
 };
 
-template <GroupedPass kPass, class F>
-NF_INLINE void write_tile(const Job& job, int warpgroup, const float (&total)[2][kHalfTile / 2]) {
-  const int lane = threadIdx.x % 32;
-  const int m = warpgroup * kHalfTile + threadIdx.x / 32 % 4 * 16 + lane / 4;
+// A thread's sums, for each half of the tile's columns.
+using Totals = float[2][kHalfTile / 2];
+
+// Adds what was set aside before, if anything was. Then, unless the sums are complete, sets them aside and clears them.
+template <class F>
+NF_INLINE void end_chain(Totals& total, bool is_first, bool is_last) {
+  float* aside = reinterpret_cast<float*>(shared_memory() + F::kAsideAt) + threadIdx.x;
   NF_UNROLL
-  for (int column = 0; column < kGroupedTile / 4; column++) {
-    int n = column / 2 * 8 + lane % 4 * 2 + column % 2;
-    const float* pair_of_rows = &total[column / 16][column % 16 / 2 * 4 + column % 2];
-    float bias = bias_at<kPass, float>(job, n);
-    write_element<kPass, typename F::Element>(job, m, n, pair_of_rows[0] + bias);
-    write_element<kPass, typename F::Element>(job, m + 8, n, pair_of_rows[2] + bias);
+  for (int i = 0; i < kHalfTile; i++) {
+    float& sum = total[i / (kHalfTile / 2)][i % (kHalfTile / 2)];
+    if (!is_first) sum += aside[i * kThreads];
+    if (is_last) continue;
+    aside[i * kThreads] = sum;
+    sum = 0;
+    pin(sum);
+  }
+}
+
+template <class Result>
+NF_INLINE void store_pair(Result* to, float2 pair) {
+  if constexpr (std::is_same_v<Result, float>) {
+    *reinterpret_cast<float2*>(to) = pair;
+  } else {
+    *reinterpret_cast<uint32_t*>(to) = take_plane<std::is_same_v<Result, __half>>(pair.x, pair.y);
+  }
+}
+
+template <GroupedPass kPass, class F>
+NF_INLINE void write_tile(const Job& job, int warpgroup, const Totals& total) {
+  using Element = typename F::Element;
+  using Result = ResultOf<kPass, Element>;
+  const int lane = threadIdx.x % 32;
+  const int first_row = warpgroup * kHalfTile + threadIdx.x / 32 % 4 * 16 + lane / 4;
+  auto for_each_pair = [&](auto write) {
+    NF_UNROLL
+    for (int j = 0; j < kHalfTile / 2; j++) {
+      int n = j / 2 * 8 + lane % 4 * 2;
+      const float* sums = &total[j / 16][j % 16 * 2];
+      float2 pair = make_float2(sums[0], sums[1]);
+      if (kPass == GroupedPass::kOutput) {
+        float2 bias = reinterpret_cast<const float2*>(shared_memory() + F::kBiasAt)[j / 2 * 4 + lane % 4];
+        pair = make_float2(pair.x + bias.x, pair.y + bias.y);
+      }
+      write(first_row + j % 2 * 8, n, pair);
+    }
+  };
+
+  // Where the stride is even so is the width, and no pair straddles the edge.
+  Result* corner = static_cast<Result*>(job.c.data) + job.in_c.start;
+  if (uintptr_t(corner) % (2 * sizeof(Result)) == 0 && job.in_c.stride % 2 == 0) {
+    for_each_pair([&](int m, int n, float2 pair) {
+      if (m < job.height && n < job.width) store_pair(corner + m * job.in_c.stride + n, pair);
+    });
+    if (!job.has_ones) return;
+    for_each_pair([&](int m, int n, float2 pair) {
+      if (n == job.width) write_element<kPass, Element>(job, m, n, pair.x);
+    });
+  } else {
+    for_each_pair([&](int m, int n, float2 pair) {
+      write_element<kPass, Element>(job, m, n, pair.x);
+      write_element<kPass, Element>(job, m, n + 1, pair.y);
+    });
   }
 }
 
@@ -144,9 +199,13 @@ __global__ void __launch_bounds__(kThreads, F::kPlanes == 1 ? 2 : 1) multiply_ti
     const int width = job.height > warpgroup * kHalfTile ? job.width + job.has_ones : 0;
     auto stage = [](int step) { return reinterpret_cast<uint4*>(shared_memory()) + (step & 1) * 2 * F::kOperandUnits; };
 
+    if (kPass == GroupedPass::kOutput && threadIdx.x < kGroupedTile) {
+      reinterpret_cast<float*>(shared_memory() + F::kBiasAt)[threadIdx.x] = bias_at<kPass, float>(job, threadIdx.x);
+    }
+
     // Each round fetches one step and multiplies the step before it. One barrier is enough: a stage is refilled
     // only after the barrier that follows its products.
-    float total[2][kHalfTile / 2] = {};
+    Totals total = {};
     const int steps = int(divide_up<int64_t>(job.depth, kStep));
     const int last_depth = int(job.depth - int64_t(steps - 1) * kStep);
     for (int step = 0; step <= steps; step++) {
@@ -167,16 +226,21 @@ __global__ void __launch_bounds__(kThreads, F::kPlanes == 1 ? 2 : 1) multiply_ti
         a.stash(stage(step), -1);
         b.stash(stage(step) + F::kOperandUnits, job.has_ones ? job.width : -1);
         publish();
+        if (F::kDrifts && step % kChainSteps == 0 && step > 0) end_chain<F>(total, step == kChainSteps, false);
       }
     }
+    if (F::kDrifts && steps > kChainSteps) end_chain<F>(total, false, true);
+    if (steps == 0) __syncthreads();  // for the bias
     write_tile<kPass, F>(job, warpgroup, total);
   }
 }
 
 template <class F>
 void start(GroupedPass pass, const GroupedProduct& product, unsigned blocks, Stream stream) {
+  int64_t depth = pass == GroupedPass::kParameterGrad ? product.span : product.sizes.inputs;
+  size_t shared_bytes = F::kAsideAt + (F::kDrifts && depth > kLongestChain ? kThreads * sizeof(Totals) : 0);
   with_pass(pass, [&](auto chosen) {
-    launch(multiply_tile<decltype(chosen)::value, F>, blocks, kThreads, F::kSharedBytes, stream, product);
+    launch(multiply_tile<decltype(chosen)::value, F>, blocks, kThreads, shared_bytes, stream, product);
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cuda/forest.h"
 #include "cuda/launch.cuh"
 
 namespace nf {
@@ -18,11 +19,25 @@ inline int64_t parts_to_fill(int64_t threads_per_part, int64_t steps, Stream str
 
 // ---- The fused kernel ----
 
-// How many warpgroups should share a multiprocessor's registers: 4, 3 and 2 leave a thread 128, 168 and 255.
-constexpr int resident_warpgroups(int accumulators, int planes, bool gradient) {
-  int registers = (gradient ? 136 : 96) + accumulators * (planes > 1 ? 2 : 1) + (planes - 1) * 16;
-  return registers <= 128 ? 4 : registers <= 168 ? 3 : 2;
+// How many warpgroups should share a multiprocessor's 65,536 registers: 4, 3 and 2 leave a thread 128, 168 and 255.
+// A thread needs about 96 for its 32 logits, their gates and addresses, or 136 with values and dz; then its sums, twice
+// where each product starts from zero (see `accumulate`); and 16 for each further plane of a 64 x 64 operand.
+constexpr int resident_warpgroups(int sums, int planes, bool gradient, int block_bytes, int warpgroup_bytes) {
+  constexpr int kMostSharedBytes = 227 << 10;  // of any card: registers saved for more warpgroups would go unused
+  int registers = (gradient ? 136 : 96) + sums * (planes > 1 ? 2 : 1) + (planes - 1) * 16;
+  int fitting = (kMostSharedBytes - block_bytes) / warpgroup_bytes;
+  return registers <= 128 && fitting >= 4 ? 4 : registers <= 168 && fitting >= 3 ? 3 : 2;
 }
+
+// In one block. Four run as two blocks of two.
+__host__ __device__ constexpr int most_warpgroups(int resident) { return resident == 4 ? 2 : resident; }
+
+struct SweepSizes {
+  int kept, streamed;  // images
+  int resident;
+  int block_bytes, warpgroup_bytes;  // of shared memory: a block's own, and more for each of its warpgroups
+  bool gradient;
+};
 
 struct SweepSettings {
   int warpgroups;  // per block
@@ -31,37 +46,42 @@ struct SweepSettings {
   int parts;
 };
 
-// A block needs `block_bytes` of shared memory, and `warpgroup_bytes` more for each of its warpgroups.
-inline SweepSettings sweep_settings(int kept, int streamed, int resident, int block_bytes, int warpgroup_bytes,
-                                    Stream stream) {
+// The rule's settings, or the nearest possible to those that are `forced`.
+inline SweepSettings sweep_settings(SweepSizes sizes, SweepChoice forced, Stream stream) {
   constexpr int kDriverBytes = 1024;  // per block
   constexpr int kStartUpSteps = 2;    // loading the kept images and writing the sums
   int per_multiprocessor = device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, stream);
   int per_block = shared_bytes_per_block(stream);
 
-  // The most warpgroups at work; then the fewest blocks, since a block's warpgroups share what it streams.
+  // The most warpgroups at work. On a tie the output pass takes the larger block, whose warpgroups share what it
+  // streams. The gradient passes take the smaller: separate blocks fall out of step, so one walks while one multiplies.
   int warpgroups = 1;
   int resident_blocks = 0;
-  for (int count = 1; count <= std::min({resident == 4 ? 2 : resident, kept}); count++) {
-    int bytes = block_bytes + count * warpgroup_bytes;
-    int blocks = std::min(resident / count, per_multiprocessor / (bytes + kDriverBytes));
-    if (bytes <= per_block && blocks * count >= resident_blocks * warpgroups) {
+  for (int count = 1; count <= std::min(most_warpgroups(sizes.resident), sizes.kept); count++) {
+    int bytes = sizes.block_bytes + count * sizes.warpgroup_bytes;
+    int blocks = std::min(sizes.resident / count, per_multiprocessor / (bytes + kDriverBytes));
+    int gain = blocks * count - resident_blocks * warpgroups;
+    bool better = forced.warpgroups > 0 ? count <= forced.warpgroups : gain > 0 || (gain == 0 && !sizes.gradient);
+    if (bytes <= per_block && better) {
       warpgroups = count;
       resident_blocks = blocks;
     }
   }
 
-  // Fill one wave of blocks or two, whichever ends sooner.
-  int blocks = divide_up(kept, warpgroups);
-  int wave = multiprocessors(stream) * std::max(1, resident_blocks);
-  auto filling = [&](int waves) {
-    int per_part = divide_up(streamed, std::max(1, waves * wave / blocks));
-    return SweepSettings{warpgroups, blocks, per_part, divide_up(streamed, per_part)};
+  int blocks = divide_up(sizes.kept, warpgroups);
+  auto in_parts = [&](int parts) {
+    int per_part = divide_up(sizes.streamed, std::clamp(parts, 1, sizes.streamed));
+    return SweepSettings{warpgroups, blocks, per_part, divide_up(sizes.streamed, per_part)};
   };
+  if (forced.parts > 0) return in_parts(forced.parts);
+
+  // Fill one wave of blocks or two, whichever ends sooner.
+  int wave = multiprocessors(stream) * std::max(1, resident_blocks);
+  SweepSettings one = in_parts(wave / blocks), two = in_parts(2 * wave / blocks);
   auto steps = [&](SweepSettings s) {
     return int64_t(divide_up(blocks * s.parts, wave)) * (s.per_part + kStartUpSteps);
   };
-  return steps(filling(2)) < steps(filling(1)) ? filling(2) : filling(1);
+  return steps(two) < steps(one) ? two : one;
 }
 
 }  // namespace nf

@@ -40,6 +40,10 @@ class Adders {
   template <class Real>
   NF_INLINE Real sum(const Real* first, int64_t stride, int parts) const {
     if (bits_ == 0 && parts == 1) return *first;
+    if (bits_ == 0 && parts <= 4) {  // too few to lose anything
+      auto part = [&](int i) { return i < parts ? first[i * stride] : Real(0); };
+      return (part(0) + part(1)) + (part(2) + part(3));
+    }
     CompensatedSum<Real> total = {};
     int own = threadIdx.x >> (kThreadBits - bits_);
     const Real* next = first + own * stride;

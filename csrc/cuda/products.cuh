@@ -98,15 +98,17 @@ NF_INLINE void product(float* d, A a, B b, bool add) {
   for (int order = Format::kPlanes - 1; order >= 0; order--) {
     NF_UNROLL
     for (int plane = 0; plane <= order; plane++) {
+      // Or the assembler for sm_100 loads every plane's fragments first, and spills them.
+      if (!kHasWgmma && Format::kPlanes > 1) __syncwarp();
       NF_UNROLL
       for (int k = 0; k < K; k += 16) {
         NF_UNROLL
-        for (int n = 0; n < N; n += n < kWide ? 64 : 16) {
-          if (n < kWide) {
-            step<Format::kHalf, 64>(d + n / 2, a(plane, k), b(order - plane).at(n, k), add);
-          } else {
-            step<Format::kHalf, 16>(d + n / 2, a(plane, k), b(order - plane).at(n, k), add);
-          }
+        for (int n = 0; n < kWide; n += 64) {
+          step<Format::kHalf, 64>(d + n / 2, a(plane, k), b(order - plane).at(n, k), add);
+        }
+        NF_UNROLL
+        for (int n = kWide; n < N; n += 16) {
+          step<Format::kHalf, 16>(d + n / 2, a(plane, k), b(order - plane).at(n, k), add);
         }
         add = true;
       }
@@ -114,8 +116,12 @@ NF_INLINE void product(float* d, A a, B b, bool add) {
   }
 }
 
-// total[64, N] += a * b^T over K steps of k. Tensor cores truncate as they accumulate, so a long chain drifts
-// to 1e-5: with several planes each product starts from zero, and ordinary additions carry the sum.
+// Tensor cores truncate as they accumulate, so a chain of products drifts towards zero, by about 1e-8 for each k.
+// After this many, which lose less than rounding to fp16 does, a kernel must set its total aside and start from zero.
+constexpr int kLongestChain = 1 << 14;
+
+// total[64, N] += a * b^T over K values of k. With several planes even a short chain would lose too much: each product
+// starts from zero, and ordinary additions carry the sum.
 template <class Format, int N, int K = 64, class A, class B>
 NF_INLINE void accumulate(float* total, A a, B b) {
   constexpr bool kInPlace = Format::kPlanes == 1;

@@ -43,10 +43,11 @@ def _switch_card():
 @contextmanager
 def emulated_cuda(card=HOPPER):
     """Lets the cuda back end take CPU tensors."""
+    device = card.architecture  # the kernels remember what each device can do
     _cards.append(card)
     _switch_card()
     try:
-        with patch.multiple(runtime, native=_module(), DEVICE_TYPE="cpu", stream=lambda tensor: (0, 0)):
+        with patch.multiple(runtime, native=_module(), DEVICE_TYPE="cpu", stream=lambda tensor: (device, 0)):
             yield
     finally:
         _cards.pop()

@@ -1,5 +1,7 @@
 """The forest ops on the kernels in csrc/cuda."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
 
@@ -20,7 +22,15 @@ class Precision(IntEnum):
     THREE_PLANES = 3
 
 
-def _precision(products: Products) -> Precision:
+class Pass(IntEnum):
+    """Of the fused tier, as in csrc/cuda/forest.h."""
+
+    OUTPUT = 0
+    INPUT_GRADIENT = 1
+    PARAMETER_GRADIENT = 2
+
+
+def precision_of(products: Products) -> Precision:
     if products.dtype == torch.bfloat16:
         return Precision.BFLOAT16
     if products.dtype == torch.float16:
@@ -34,20 +44,34 @@ def fits(features: int, outputs: int, precision: Precision, device: int) -> bool
     return bool(runtime.native.fused_fits(features, outputs, precision, (device, 0)))
 
 
+@contextmanager
+def forced_sweep(which: Pass, warpgroups: int = 0, parts: int = 0) -> Iterator[None]:
+    """For tuning: every thread launches the pass with the nearest possible settings. 0 leaves one to the rule."""
+    runtime.native.force_sweep(which, (warpgroups, parts))
+    try:
+        yield
+    finally:
+        runtime.native.force_sweep(which, (0, 0))
+
+
 class CudaKernels:
     MIX_OUTPUTS = 4  # kMixOutputs in csrc/cuda/forest.h
     OBLIVIOUS_OUTPUTS = 32
 
     def fused_fits(self, x: Tensor, call: Call, products: Products) -> bool:
-        return products.dtype != torch.float64 and fits(x.shape[1], call.outputs, _precision(products), x.get_device())
+        return products.dtype != torch.float64 and fits(
+            x.shape[1], call.outputs, precision_of(products), x.get_device()
+        )
 
     def fused_forward(self, forest: Forest, out: Tensor, call: Call, products: Products) -> None:
         x = forest.x
-        runtime.native.fused_forward(forest, out, call, x.shape[1], _precision(products), x, runtime.stream(x))
+        runtime.native.fused_forward(forest, out, call, x.shape[1], precision_of(products), x, runtime.stream(x))
 
     def fused_backward(self, grad: Tensor, forest: Forest, grads: FusedGrads, call: Call, products: Products) -> None:
         x = forest.x
-        runtime.native.fused_backward(grad, forest, grads, call, x.shape[1], _precision(products), x, runtime.stream(x))
+        runtime.native.fused_backward(
+            grad, forest, grads, call, x.shape[1], precision_of(products), x, runtime.stream(x)
+        )
 
     def reach_forward(self, logits: Tensor, roots: Tensor | None, out: Tensor, call: Call) -> None:
         runtime.native.reach_forward(logits, roots, out, call, logits.shape[-1], runtime.stream(logits))

@@ -15,7 +15,7 @@ SPILL_BYTES = 128
 
 @pytest.mark.compiles
 @pytest.mark.skipif(NVCC is None, reason="no nvcc")
-@pytest.mark.parametrize("architecture", ["75", "80", "90a"])
+@pytest.mark.parametrize("architecture", ["75", "80", "90a", "100", "120"])
 @pytest.mark.parametrize("source", sorted(path.name for path in CSRC.glob("cuda/*.cu")))
 def test_no_spills_and_no_serialised_wgmma(source, architecture, tmp_path):
     target = f"-gencode=arch=compute_{architecture},code=sm_{architecture}"

@@ -8,6 +8,7 @@ import torch
 
 from neuroforest import use_backend
 from neuroforest.backends.cuda import runtime
+from neuroforest.backends.cuda.forest import Pass, forced_sweep
 from tests.emulator import AMPERE, HOPPER, SMALL, TURING, emulated_cuda
 from tests.ops.forest.cases import OPS, Case, relative_error
 from tests.targets import poisoned_memory
@@ -26,7 +27,7 @@ def checked_tier(card, case):
 
 @pytest.mark.parametrize("card", CARDS)
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("features", [47, 79, 143, 271])
+@pytest.mark.parametrize("features", [47, 79, 111, 143, 207, 271])
 def test_every_compiled_width(card, dtype, features):
     widest = {"ampere": 79}.get(card, 143) if dtype == torch.float32 else 271
     case = Case(rows=130, features=features, trees=5, depth=5, outputs=16, dtype=dtype)
@@ -46,6 +47,13 @@ def test_every_compiled_width(card, dtype, features):
 )
 def test_heads_that_straddle_the_blocks_parts(card, case):
     assert checked_tier(card, case) == "fused"
+
+
+@pytest.mark.parametrize("which", Pass, ids=lambda which: which.name.lower())
+def test_sums_of_so_many_parts_that_threads_share_them(which):
+    rows, trees = (64 * 35, 1) if which == Pass.PARAMETER_GRADIENT else (3, 35)
+    with emulated_cuda(), forced_sweep(which, parts=35):
+        assert checked_tier(HOPPER, Case(rows=rows, trees=trees, depth=6, dtype=torch.float16)) == "fused"
 
 
 def test_what_does_not_fit_is_staged():

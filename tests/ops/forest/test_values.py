@@ -12,7 +12,7 @@ from tests.ops.forest.cases import OPS, TOLERANCE, Case, relative_error
 
 # Beside each SIMD width, the 64-row tile, the fused kernel's widths and the limits on outputs.
 ROWS = (7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 127, 129, 200)
-FEATURES = (1, 2, 7, 15, 16, 17, 47, 48, 79, 80, 143, 144, 271, 272, 300)
+FEATURES = (1, 2, 7, 15, 16, 17, 47, 48, 79, 80, 111, 112, 143, 144, 207, 208, 271, 272, 300)
 OUTPUTS = (1, 2, 3, 4, 5, 8, 15, 16, 17, 32, 33, 70)
 TREES = (1, 2, 3, 4, 5, 8, 9, 17, 31, 32, 33, 65)
 

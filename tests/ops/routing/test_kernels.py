@@ -46,6 +46,7 @@ def test_allowing_tf32_takes_two_planes(tf32_allowed):
 @settings(max_examples=5)
 @example([256, 256, 0, 257])
 @example([1, 511, 513])
+@example([4300, 0, 300, 4400, 600])  # more pieces than a thread adds at once
 @given(st.lists(st.sampled_from([0, 1, 63, 128, 255, 256, 257, 520]), min_size=1, max_size=4))
 def test_pieces_cover_every_row_once(target, sizes):
     check_grouped_linear(target.device, sizes, 2, 3, torch.float64)
