@@ -2,6 +2,7 @@
 // Stream and a gate's number as Gate.
 #pragma once
 
+#include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 
 #include <iterator>
@@ -10,10 +11,15 @@
 
 #include "buffer.h"
 #include "gates.h"
+#include "trace.h"
 
 namespace nf {
 
 using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
+
+inline void bind_tracer(pybind11::module_& module) {
+  module.def("trace_to", [](Tracer::Note tier, Tracer::Note launch) { tracer = {tier, launch}; });
+}
 
 // Python objects that every call needs. They are never released: the module lives as long as the process.
 struct TorchNames {

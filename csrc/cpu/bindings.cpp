@@ -10,6 +10,7 @@ void bind_routing(pybind11::module_& module);
 PYBIND11_MODULE(_neuroforest_cpu, module) {
   module.doc() = "neuroforest's CPU kernels";
   module.def("best_isa", [] { return int(nf::best_isa()); });
+  nf::bind_tracer(module);
   nf::bind_forest(module);
   nf::bind_grouped(module);
   nf::bind_routing(module);

@@ -30,12 +30,33 @@ Tensors<T> to_tensors(const Buffers& buffers) {
   return std::apply([](auto... buffer) { return Tensors<T>{buffer.template as<T>()...}; }, buffers);
 }
 
+const char* name_of(Strategy strategy) {
+  switch (strategy) {
+    case Strategy::kAcrossRows:
+      return "across rows";
+    case Strategy::kAcrossTrees:
+      return "across trees";
+    case Strategy::kOnePath:
+      return "one path";
+  }
+  throw std::logic_error("unknown strategy");
+}
+
+void trace(const Plan& plan) {
+  using std::to_string;
+  tracer.note_tier(name_of(plan.strategy));
+  tracer.note_launch(to_string(plan.row_groups) + " x " + to_string(plan.tree_groups) + " tasks of " +
+                     to_string(plan.group_rows) + " rows, in tiles of " + to_string(plan.tiling.rows) + " rows and " +
+                     to_string(plan.tiling.step_trees) + " trees");
+}
+
 template <class T>
 void run(const Forest& forest, Pass pass, const Buffers& values, const Buffers& grads, Buffer kept, Scratch& scratch,
          Launch launch) {
   if (forest.rows == 0) return;
   const Kernels<T>& kernels = kernels_for<T>(Isa(launch.first));
   ForestRun<T> run(reshaped(forest), pass, to_tensors<T>(values), to_tensors<T>(grads), kept.as<T>(), launch.second);
+  if (tracer.note_launch) trace(run.plan());
   void* workspace = scratch.take<char>(run.workspace_bytes());
   pybind11::gil_scoped_release release;
   run.run(kernels, workspace);

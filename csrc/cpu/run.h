@@ -13,6 +13,7 @@ class ForestRun {
   // `kept` has a line of kept_stride() elements per logit, or is null.
   ForestRun(const Forest& forest, Pass pass, const Tensors<T>& values, const Tensors<T>& grads, T* kept, int threads);
 
+  const Plan& plan() const { return plan_; }
   int64_t workspace_bytes() const;
   void run(const Kernels<T>& kernels, void* workspace) const;
 

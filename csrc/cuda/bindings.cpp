@@ -11,6 +11,7 @@ void bind_routing(pybind11::module_& module);
 PYBIND11_MODULE(NF_MODULE, module) {
   module.attr("architectures") = NF_ARCHITECTURES;
   module.def("try_device", &nf::try_device);
+  nf::bind_tracer(module);
   nf::bind_forest(module);
   nf::bind_routing(module);
 }

@@ -6,6 +6,7 @@
 
 #include "buffer.h"
 #include "cuda/primitives.cuh"
+#include "trace.h"
 
 namespace nf {
 
@@ -54,12 +55,19 @@ inline int shared_bytes_per_block(Stream stream) {
 // Whether the code that this device runs was compiled for tensor cores. A new card may be running old PTX.
 bool has_tensor_cores(Stream stream);
 
+inline std::string describe_launch(dim3 grid, dim3 block, size_t shared_bytes) {
+  using std::to_string;
+  return to_string(grid.x) + " x " + to_string(grid.y) + " blocks of " + to_string(block.x) + " threads" +
+         (shared_bytes ? " and " + to_string(shared_bytes >> 10) + " KB" : "");
+}
+
 // A kernel with dynamic shared memory must have no static shared memory.
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes, Stream stream,
             Arguments... arguments) {
   constexpr size_t kSharedWithoutOptIn = 48 << 10;
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+  if (tracer.note_launch) tracer.note_launch(describe_launch(grid, block, shared_bytes));
   DeviceGuard guard(stream.device);
   if (shared_bytes > kSharedWithoutOptIn) {
     // Always the device's limit, so that threads launching different sizes cannot undo each other.

@@ -90,6 +90,11 @@ def usable(device: torch.device) -> Iterator[str]:
     yield "reference"
 
 
+def next_after(name: str, device: torch.device) -> str:
+    names = list(usable(device))
+    return names[names.index(name) + 1]
+
+
 @cache
 def resolve(request: str, device: torch.device) -> str:
     if request != AUTOMATIC:

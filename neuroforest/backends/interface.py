@@ -54,3 +54,4 @@ class Backend:
     permute_rows: Passes[PermuteArgs[Tensor], PermuteCall]
     allocate_batch: Passes[AllocateArgs[Tensor], AllocateCall]
     grouped_linear: Passes[GroupedInputs, GroupedCall]
+    native: Callable[[], Any]  # gives the compiled module, or None

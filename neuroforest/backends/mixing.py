@@ -28,6 +28,7 @@ class Walk(Protocol):
 
 
 class Mixer(ABC):
+    name: str
     per_row: int  # numbers in the largest temporary
 
     def __init__(self, leaves: Tensor, call: Call) -> None:
@@ -48,6 +49,8 @@ class Mixer(ABC):
 
 class ProductMixer(Mixer):
     """Many outputs: a kernel writes the reach, and torch multiplies it by the leaves."""
+
+    name = "mixed by torch"
 
     def __init__(self, walk: Walk, leaves: Tensor, call: Call, dtype: torch.dtype, weighted: bool) -> None:
         if dtype == torch.float16 and (weighted or call.depth > FP16_DEPTH):

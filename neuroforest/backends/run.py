@@ -1,7 +1,9 @@
 """One call of an op on one back end: tensors as kernels need them, the right device, and autocast off."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
+from logging import DEBUG
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from neuroforest.backends.choice import package_of
 from neuroforest.backends.interface import Kept, Passes, Tensors
 from neuroforest.backends.operations import Operation
 from neuroforest.backends.tensors import aligned, autocast_device
+from neuroforest.backends.trace import Trace, log, tracing
 
 
 class Run:
@@ -27,7 +30,8 @@ class Run:
         if self.backend == "reference":
             return by_reference(self.operation, tensors, self.options).clone(memory_format=torch.contiguous_format)
         inputs = self._inputs(tensors)
-        return self._launch(_passes(self.operation, self.backend).forward, inputs[0], inputs, self.call, kept)
+        kernel = _passes(self.operation, self.backend).forward
+        return self._launch("forward", kernel, inputs[0], inputs, self.call, kept)
 
     def backward(self, grad: Tensor, tensors: Tensors, needs: Sequence[bool], kept: Sequence[Tensor]) -> Tensors:
         if self.backend == "reference":
@@ -36,7 +40,7 @@ class Run:
                 return reference_gradients(self.operation, grad, free, self.options, needs)
         grad = _in_memory(grad) if self.backend == "cpu" else aligned(_in_memory(grad))
         arguments = grad, self._inputs(tensors), self.call, tuple.__new__(self.operation.arguments, needs), kept
-        grads = self._launch(_passes(self.operation, self.backend).backward, grad, *arguments)
+        grads = self._launch("backward", _passes(self.operation, self.backend).backward, grad, *arguments)
         return [found if need else None for found, need in zip(grads, needs)]
 
     def _inputs(self, tensors: Tensors) -> Any:
@@ -46,11 +50,24 @@ class Run:
             inputs[:values] = map(aligned, inputs[:values])
         return tuple.__new__(self.operation.arguments, inputs)
 
-    def _launch(self, kernel: Callable[..., Any], first: Tensor, *arguments: Any) -> Any:
-        if first.is_cuda and first.get_device() != torch.cuda.current_device():
-            with torch.cuda.device_of(first):  # unlike cudaSetDevice, this makes no context on the way back
-                return _without_autocast(kernel, first, arguments)
-        return _without_autocast(kernel, first, arguments)
+    def _launch(self, direction: str, kernel: Callable[..., Any], first: Tensor, *arguments: Any) -> Any:
+        if not log.isEnabledFor(DEBUG):
+            return _on_device(kernel, first, arguments)
+        with self.tracing() as trace:
+            result = _on_device(kernel, first, arguments)
+        what = f"{self.operation.name} {direction}, {first.dtype} on {first.device}, {self.call}"
+        log.debug("%s: %s back end; %s", what, self.backend, trace)
+        return result
+
+    def tracing(self) -> AbstractContextManager[Trace]:
+        return tracing(package_of(self.backend).load().native())
+
+
+def _on_device(kernel: Callable[..., Any], first: Tensor, arguments: Sequence[Any]) -> Any:
+    if first.is_cuda and first.get_device() != torch.cuda.current_device():
+        with torch.cuda.device_of(first):  # unlike cudaSetDevice, this makes no context on the way back
+            return _without_autocast(kernel, first, arguments)
+    return _without_autocast(kernel, first, arguments)
 
 
 @cache

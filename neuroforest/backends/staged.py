@@ -11,12 +11,14 @@ from neuroforest.backends.blocks import rows_per_block
 from neuroforest.backends.interface import Kept
 from neuroforest.backends.mixing import Mixer
 from neuroforest.backends.tier import Tier
+from neuroforest.backends.trace import note_tier
 
 
 class StagedTier(Tier):
     def __init__(self, inputs: ForestInputs, mixer: Mixer, dtype: torch.dtype) -> None:
         self.splits = AffineSplits(inputs.weight, inputs.bias, dtype)
         self.mixer = mixer
+        note_tier(f"staged, {mixer.name}")
         per_row = mixer.call.heads * mixer.call.trees << mixer.call.depth
         self.block_rows = rows_per_block(per_row, inputs.weight.numel() + inputs.leaves.numel())
 

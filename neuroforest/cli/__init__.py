@@ -11,6 +11,7 @@ COMMANDS = {
     "train": "train a model on a table or an image set",
     "predict": "write a saved model's predictions as CSV",
     "info": "show versions, and which back end is in use and why",
+    "check": "compare every kernel with the reference, and time it",
 }
 TRAIN_EXTRA = ("duckdb", "matplotlib", "pandas", "safetensors", "sklearn", "tqdm")
 
@@ -50,6 +51,8 @@ def _load(command: str) -> Callable[[list[str]], None]:
         from neuroforest.cli.predict import run
     elif command == "info":
         from neuroforest.cli.info import run
+    elif command == "check":
+        from neuroforest.cli.check import run
     else:
         raise NotImplementedError(command)
     return run

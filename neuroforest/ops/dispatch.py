@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from neuroforest._torch import any_requires_grad, is_batched_gradient, is_plain, is_transformed
+from neuroforest.backends.checking.first_use import CHECKED, trusted
 from neuroforest.backends.choice import requested_backend, resolve
 from neuroforest.backends.interface import Kept, Tensors
 from neuroforest.backends.operations import Operation
@@ -72,13 +73,18 @@ class Op:
 
 
 def _forward(run: Run, request: str, tensors: Tensors, kept: Kept) -> Tensor:
+    if run.backend in CHECKED:
+        checked = trusted(run, request, tensors, "inference" if kept is None else "forward")
+        if checked is not run:  # backward is judged on its own, and could not read what another back end kept
+            return checked.forward(tensors, None if kept is None else [])
     return run.forward(tensors, kept)
 
 
 def _backward(
     run: Run, request: str, grad: Tensor, tensors: Tensors, needs: tuple[bool, ...], kept: Sequence[Tensor]
 ) -> Tensors:
-    return run.backward(grad, tensors, needs, kept)
+    checked = trusted(run, request, tensors, needs) if run.backend in CHECKED else run
+    return checked.backward(grad, tensors, needs, kept if checked is run else ())
 
 
 def _needs_reference(grad: Tensor) -> bool:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -10,6 +11,8 @@ import torch
 
 from neuroforest import ops, use_backend
 from neuroforest.backends import backend_for, choice, describe
+from neuroforest.backends.cuda import runtime
+from neuroforest.backends.interface import NOT_BUILT
 
 
 @pytest.fixture(autouse=True)
@@ -24,11 +27,34 @@ def test_the_automatic_choice():
     assert backend_for("mps") == "reference"
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("missing, chosen", [([], "cuda"), (["cuda"], "triton"), (["cuda", "triton"], "reference")])
 def test_a_gpu_falls_back_in_order(missing, chosen):
     choice.resolve.cache_clear()
-    with patch.object(choice, "why_unavailable", lambda name, device: "missing" if name in missing else None):
+    with patch.object(choice, "why_unavailable", lambda name, device: NOT_BUILT if name in missing else None):
         assert backend_for("cuda:0") == chosen
+
+
+REFUSING = SimpleNamespace(try_device=lambda stream: "no kernel image", architectures="sm_75")
+
+
+@pytest.mark.parametrize("module", [{"native": None, "LOAD_ERROR": "no kernel image"}, {"native": REFUSING}])
+def test_cuda_kernels_that_were_built_and_cannot_run_warn_once(module):
+    choice.resolve.cache_clear()
+    with (
+        patch.dict(choice.PREFERRED, cpu=("cuda", "cpu")),
+        patch.multiple(runtime, DEVICE_TYPE="cpu", stream=lambda tensor: (0, 0), **module),
+        pytest.warns(RuntimeWarning, match="cuda kernels cannot run on cpu, so the cpu .*no kernel image") as seen,
+    ):
+        assert [backend_for("cpu"), backend_for("cpu")] == ["cpu", "cpu"]
+    assert len(seen) == 1
+
+
+def test_a_cuda_module_that_cannot_load_is_named(tmp_path):
+    (tmp_path / "_neuroforest_cuda.so").write_text("cut short")
+    program = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import neuroforest.cli as c; c.main(['info'])"
+    info = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert "cuda kernels: none, its native module did not load" in info
 
 
 def test_a_forced_back_end_that_cannot_run_is_an_error(monkeypatch):

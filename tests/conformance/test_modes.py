@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
+from neuroforest.ops.checks import check_floats
 from tests.conformance.compare import assert_close, assert_identical, floats, step, upstream
 
 
@@ -22,6 +24,18 @@ def test_autocast(target, entry, lower, first_is_lower):
     dtype = {"lower": lower, "same": inputs[0].dtype}.get(entry.autocast_output, entry.autocast_output)
     assert [tensor.dtype for tensor in found] == [dtype, *(tensor.dtype for tensor in floats(inputs))]
     assert_close([tensor.float() for tensor in found], expected, 6 * torch.finfo(lower).eps)
+
+
+@pytest.mark.parametrize("device", ["mps", "xpu"])
+def test_autocast_on_other_devices(device):
+    with FakeTensorMode():
+        logits = torch.empty(2, 3, 7, device=device, dtype=torch.float16)
+        leaves = torch.empty(3, 8, 2, device=device)
+    torch.set_autocast_enabled(device, True)
+    try:
+        assert check_floats(("logits", "leaves"), (logits, leaves)) == torch.get_autocast_dtype(device)
+    finally:
+        torch.set_autocast_enabled(device, False)
 
 
 def test_autocast_leaves_fp64_alone(target, entry):

@@ -1,6 +1,7 @@
 """Runs the shipped CUDA kernels and their launch code on CPU tensors."""
 
 import ctypes
+import os
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from neuroforest.backends import choice
+from neuroforest.backends.checking import first_use
 from neuroforest.backends.cuda import forest, runtime
 from tests.native_build import build_module
 
@@ -31,6 +33,12 @@ def _module():
     return build_module(Path(__file__).parent, "_emulated_cuda")
 
 
+@cache
+def _verdicts(card):
+    """Each card is a device of its own to the check at first use."""
+    return {"_trusted": {}, "_outcomes": {}}
+
+
 _cards = [HOPPER]
 
 
@@ -47,7 +55,11 @@ def emulated_cuda(card=HOPPER):
     _cards.append(card)
     _switch_card()
     try:
-        with patch.multiple(runtime, native=_module(), DEVICE_TYPE="cpu", stream=lambda tensor: (device, 0)):
+        with (
+            patch.multiple(runtime, native=_module(), DEVICE_TYPE="cpu", stream=lambda tensor: (device, 0)),
+            patch.multiple(first_use, **_verdicts(card)),
+            patch.dict(os.environ, {first_use.SWITCH: "0"} if card.edge_blocks else {}),  # most blocks do not run
+        ):
             yield
     finally:
         _cards.pop()

@@ -1,6 +1,6 @@
 """Every op on the CPU kernels."""
 
-from neuroforest.backends.cpu import forest, grouped
+from neuroforest.backends.cpu import forest, grouped, runtime
 from neuroforest.backends.cpu.routing import MOVER
 from neuroforest.backends.interface import Backend, Passes
 
@@ -13,4 +13,5 @@ BACKEND = Backend(
     permute_rows=Passes(MOVER.permute_forward, MOVER.permute_backward),
     allocate_batch=Passes(MOVER.allocate_forward, MOVER.allocate_backward),
     grouped_linear=Passes(grouped.grouped_linear_forward, grouped.grouped_linear_backward),
+    native=lambda: runtime.native,
 )

@@ -1,5 +1,8 @@
 """Every op, from the kernels that a GPU back end supplies."""
 
+from collections.abc import Callable
+from typing import Any
+
 from neuroforest.backends.gpu.forest import ForestOp, LogitsOp, ReachOp
 from neuroforest.backends.gpu.protocol import Kernels
 from neuroforest.backends.grouped import GroupedProducts
@@ -7,7 +10,7 @@ from neuroforest.backends.interface import Backend, Passes
 from neuroforest.backends.routing import RowMover
 
 
-def gpu_backend(kernels: Kernels, mover: RowMover, products: GroupedProducts) -> Backend:
+def gpu_backend(kernels: Kernels, mover: RowMover, products: GroupedProducts, native: Callable[[], Any]) -> Backend:
     forest, reach = ForestOp(kernels), ReachOp(kernels)
     from_logits, oblivious = LogitsOp(kernels, oblivious=False), LogitsOp(kernels, oblivious=True)
     return Backend(
@@ -19,4 +22,5 @@ def gpu_backend(kernels: Kernels, mover: RowMover, products: GroupedProducts) ->
         permute_rows=Passes(mover.permute_forward, mover.permute_backward),
         allocate_batch=Passes(mover.allocate_forward, mover.allocate_backward),
         grouped_linear=Passes(products.forward, products.backward),
+        native=native,
     )

@@ -30,6 +30,7 @@ from neuroforest.backends.shapes import Call, ForestCall, empty_output, empty_re
 from neuroforest.backends.staged import StagedTier
 from neuroforest.backends.tensors import cast
 from neuroforest.backends.tier import Tier, as_output, shaped_like
+from neuroforest.backends.trace import note_tier
 
 
 def _products(rows: Tensor, tree_weights: Tensor | None, call: ForestCall) -> Products:
@@ -86,6 +87,7 @@ class LogitsOp:
     def _mixer(self, inputs: LogitsInputs, call: ForestCall) -> tuple[Mixer, int]:
         products = _products(inputs.logits, inputs.tree_weights, call)
         mixer = choose_mixer(self.kernels, inputs.leaves, call.as_means(), products, self.oblivious)
+        note_tier(mixer.name)
         return mixer, rows_per_block(mixer.per_row, inputs.leaves.numel())
 
     def _follow(self, logits: Tensor, ends: Tensor, shares: Tensor, block: Call) -> None:

@@ -14,6 +14,7 @@ from neuroforest.backends.interface import Kept
 from neuroforest.backends.shapes import Call
 from neuroforest.backends.tensors import cast, empty_if
 from neuroforest.backends.tier import Tier
+from neuroforest.backends.trace import note_tier
 
 # A kernel's scratch memory holds padded copies of x and grad, and their partial sums. As it has no other large
 # temporary, that may be as much as several staged blocks.
@@ -34,6 +35,7 @@ class FusedTier(Tier):
             self.top_nodes = nodes = (1 << paths.top_of(call).depth) - 1
             self.top = AffineSplits(weight[..., :nodes, :], None if bias is None else bias[..., :nodes], torch.float32)
             per_row += paths.roots_per_row(call)
+        note_tier("fused" if self.top is None else "fused under a staged top")
         self.block_rows = rows_per_block(per_row, weight.numel())
 
     def _start(self, x: Tensor, weights: Tensor | None) -> tuple[Call, Tensor | None, Forest]:

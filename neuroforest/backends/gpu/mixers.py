@@ -17,6 +17,8 @@ from neuroforest.backends.tensors import cast, empty_if, wide_dtype
 class _InKernel(Mixer):
     """Few outputs: reach never leaves the kernel."""
 
+    name = "mixed in the kernel"
+
     def __init__(self, kernels: Kernels, leaves: Tensor, call: Call) -> None:
         super().__init__(cast(leaves, wide_dtype(leaves)), call)
         self.kernels = kernels

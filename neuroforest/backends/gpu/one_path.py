@@ -8,12 +8,14 @@ from torch import Tensor
 from neuroforest.backends.blocks import forward_in_blocks, rows_per_block
 from neuroforest.backends.gpu.protocol import Call
 from neuroforest.backends.tensors import cast, wide_dtype
+from neuroforest.backends.trace import note_tier
 
 Follow = Callable[[Tensor, Tensor, Tensor, Call], None]
 
 
 def one_path(follow: Follow, rows: Tensor, leaves: Tensor, tree_weights: Tensor | None, call: Call) -> Tensor:
     """`follow(rows, ends, shares, call)` is one of the follow kernels. The result is wide."""
+    note_tier("one path")
     table = cast(leaves, wide_dtype(leaves)).flatten(0, -2)
 
     def step(block: Tensor, weights: Tensor | None) -> Tensor:

@@ -5,4 +5,4 @@ from neuroforest.backends.triton.forest import TritonKernels
 from neuroforest.backends.triton.grouped import PRODUCTS
 from neuroforest.backends.triton.routing import MOVER
 
-BACKEND = gpu_backend(TritonKernels(), MOVER, PRODUCTS)
+BACKEND = gpu_backend(TritonKernels(), MOVER, PRODUCTS, native=lambda: None)

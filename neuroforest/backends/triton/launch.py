@@ -14,6 +14,7 @@ from torch import Tensor
 
 from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tensors import wide_dtype
+from neuroforest.backends.trace import current
 from neuroforest.backends.triton.assembler import clean_assembly
 
 PROGRAMS_PER_MULTIPROCESSOR = 4
@@ -25,6 +26,9 @@ kernel = triton.jit(do_not_specialize=["rows", "heads", "trees"])
 
 def launch(function: Any, grid: tuple[int, ...], first: Tensor, *arguments: Any, **options: Any) -> None:
     """On the current device, which `Op` has made the tensors' own. Only grid[0] may pass 65,535."""
+    if trace := current.trace:
+        settings = "".join(f", {name}={value}" for name, value in options.items() if isinstance(value, int | str))
+        trace.launches.append(f"{function.fn.__name__} on {' x '.join(map(str, grid))} programs{settings}")
     function[grid](first, *arguments, **options, **clean_assembly(), enable_fp_fusion=True)
 
 

@@ -8,7 +8,7 @@ import torch
 from neuroforest import use_backend
 from neuroforest.backends import blocks
 from neuroforest.backends.cpu import forest_bfloat16
-from tests.ops.forest.cases import TOLERANCE, Case, relative_error
+from tests.ops.forest.cases import Case
 
 WIDE = Case(rows=150, features=300, trees=3, depth=7, outputs=212, dtype=torch.bfloat16)
 
@@ -36,6 +36,5 @@ def test_autocast_gives_fp32():
     inputs = {name: tensor if tensor is None else tensor.float() for name, tensor in WIDE.inputs().items()}
     with torch.autocast("cpu", torch.bfloat16):
         found = WIDE.results(inputs)
-    for name, exact in WIDE.exact(inputs).items():
-        assert found[name].dtype == torch.float32
-        assert relative_error(found[name], exact) < TOLERANCE[torch.bfloat16]
+    assert {tensor.dtype for tensor in found.values()} == {torch.float32}
+    WIDE.assert_near(found, WIDE.exact(inputs))

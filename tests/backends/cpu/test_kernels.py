@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from neuroforest.backends.cpu import runtime
 from neuroforest.backends.gates import GATES
-from tests.ops.forest.cases import OPS, TOLERANCE, Case, relative_error
+from tests.ops.forest.cases import OPS, Case
 
 pytestmark = pytest.mark.usefixtures("each_build")
 DTYPES = (torch.float32, torch.float64)
@@ -37,7 +37,7 @@ def cases(**sizes):
 def check_with_inference(case):
     inputs = case.inputs()
     case.check("cpu", inputs)
-    assert relative_error(case(inputs), case.exact(inputs)["out"]) <= TOLERANCE[case.dtype]
+    case.assert_near({"out": case(inputs)}, case.exact(inputs))
 
 
 @settings(max_examples=60)

@@ -43,9 +43,8 @@ def test_any_thread_count_is_right_and_repeats(case):
         found, again, inferred = case.results(inputs), case.results(inputs), case(inputs)
         torch.set_num_threads(1)
         assert same(found, again)
-        assert relative_error(inferred, exact["out"]) <= TOLERANCE[case.dtype]
-        for name, tensor in found.items():
-            assert relative_error(tensor, exact[name]) <= TOLERANCE[case.dtype], name
+        case.assert_near({"out": inferred}, exact)
+        case.assert_near(found, exact)
 
 
 def test_sums_over_a_million_rows_keep_their_digits():

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 
 from neuroforest import ops, use_backend
+from neuroforest.backends.checking.compare import NODE_AXES, errors
 from neuroforest.backends.gates import GATES
 
 OPS = ("forest", "forest_from_logits", "oblivious_forest", "leaf_reach")
 SOFT_GATES = GATES[:3]
-# Relative error against fp64. The 16-bit types are also held to eager PyTorch's error, in test_accuracy.py.
+# Relative error against fp64, of the norm and of any element. test_accuracy.py also holds 16 bits to eager PyTorch's.
 TOLERANCE = {torch.float64: 1e-12, torch.float32: 5e-6, torch.bfloat16: 2e-2, torch.float16: 2.5e-3}
 
 
@@ -80,10 +81,16 @@ class Case:
         inputs = inputs or self.inputs(device)
         found, exact = self.results(inputs, wanted), self.exact(inputs, wanted)
         assert found.keys() == exact.keys()
+        assert {tensor.dtype for tensor in found.values()} == {self.dtype}
+        self.assert_near(found, exact)
+
+    def assert_near(self, found, exact):
+        """As a whole, and in every element."""
         for name, tensor in found.items():
-            assert (tensor.shape, tensor.dtype) == (exact[name].shape, self.dtype), name
-            assert relative_error(tensor, exact[name]) <= TOLERANCE[self.dtype], f"{name} of {self}"
+            overall, worst = errors(tensor, exact[name], NODE_AXES.get((self.op, name)))
+            assert overall <= TOLERANCE[self.dtype], f"{name} of {self}"
+            assert worst <= TOLERANCE[self.dtype], f"an element of {name} of {self}"
 
 
 def relative_error(found, exact):
-    return float((found.double() - exact).norm() / exact.norm().clamp(min=1e-300))
+    return errors(found, exact).overall

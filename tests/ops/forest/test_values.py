@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from neuroforest.backends.gates import GATES
-from tests.ops.forest.cases import OPS, TOLERANCE, Case, relative_error
+from tests.ops.forest.cases import OPS, Case
 
 # Beside each SIMD width, the 64-row tile, the fused kernel's widths and the limits on outputs.
 ROWS = (7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 127, 129, 200)
@@ -99,6 +99,6 @@ def test_one_path_inference_equals_the_hard_forest(target, op):
         inputs = case.inputs(target.device)
         out = case(inputs)
         assert out.dtype == case.dtype
-        assert relative_error(out, case.exact(inputs)["out"]) <= TOLERANCE[case.dtype]
+        case.assert_near({"out": out}, case.exact(inputs))
 
     check()

@@ -5,14 +5,16 @@ import torch
 import torch.nn.functional as F
 
 from neuroforest import ops
+from neuroforest.backends.checking.compare import errors
 
 TOLERANCES = {torch.float64: 1e-13, torch.float32: 1e-6, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 
 
 def assert_near(found, expected, dtype):
-    """Within the dtype's rounding, measured against the whole tensor."""
-    assert found.shape == expected.shape
-    assert (found.double().cpu() - expected).norm() <= TOLERANCES[dtype] * expected.norm()
+    """Within the dtype's rounding: as a whole, and in every element beside the largest."""
+    overall, worst = errors(found, expected)
+    assert overall <= TOLERANCES[dtype]
+    assert worst <= TOLERANCES[dtype]
 
 
 def need(target, dtype):

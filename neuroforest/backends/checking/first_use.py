@@ -1,0 +1,80 @@
+"""The check at first use: no result depends on a GPU kernel variant until it has matched the reference here."""
+
+import os
+import threading
+import warnings
+from typing import Any
+
+import torch
+
+from neuroforest._torch import cuda_matmul_precision
+from neuroforest.backends import choice
+from neuroforest.backends.checking.samples import SAMPLERS
+from neuroforest.backends.checking.trial import Outcome, Variant, Wanted, compare
+from neuroforest.backends.interface import Tensors
+from neuroforest.backends.run import Run
+
+SWITCH = "NEUROFOREST_CHECK"
+CHECKED = ("cuda", "triton")
+MOST_REMEMBERED_CALLS = 1 << 14
+
+# The back end for each call seen so far. Calls that differ only in their number of rows mostly share a variant.
+_trusted: dict[tuple[Any, ...], str] = {}
+_outcomes: dict[tuple[Any, ...], Outcome] = {}
+_one_check_at_a_time = threading.RLock()
+
+
+def trusted(run: Run, request: str, tensors: Tensors, wanted: Wanted) -> Run:
+    """`run`, or if its kernels are wrong here, the same call on the next back end that is right."""
+    first: Any = tensors[0]
+    dtypes = tuple([tensor if tensor is None else tensor.dtype for tensor in tensors])
+    key = run.operation, run.backend, run.call, dtypes, wanted, request, first.get_device(), cuda_matmul_precision()
+    backend = _trusted.get(key)
+    if backend is None:
+        backend, is_settled = _choose(run, request, dtypes, first.device, wanted)
+        if len(_trusted) >= MOST_REMEMBERED_CALLS:
+            _trusted.clear()
+        if is_settled:
+            _trusted[key] = backend
+    return run if backend == run.backend else Run(run.operation, backend, tensors, run.options)
+
+
+def is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def _is_on() -> bool:
+    setting = os.environ.get(SWITCH) or "1"
+    if setting not in ("0", "1"):
+        raise ValueError(f"{SWITCH} must be 0 or 1, got {setting!r}")
+    return setting == "1"
+
+
+def _choose(run: Run, request: str, dtypes: tuple[Any, ...], device: torch.device, wanted: Wanted) -> tuple[str, bool]:
+    """The back end, and whether that is settled. A check waits for the device, which a graph's capture forbids."""
+    if not _is_on() or not run.call.rows:
+        return run.backend, True
+    variant = Variant(run.operation, SAMPLERS[run.operation].reduce(run.call), tuple(run.options), dtypes)
+    backend = run.backend
+    while backend in CHECKED:
+        key = variant, backend, device, wanted, frozenset(variant.precisions())
+        is_new = False
+        if key not in _outcomes:
+            if is_capturing(device):
+                return backend, False
+            with _one_check_at_a_time:
+                if is_new := key not in _outcomes:
+                    _outcomes[key] = compare(variant, backend, device, wanted)
+        if _outcomes[key].passed:
+            break
+        fault = f"neuroforest's {backend} kernels for {run.operation.name} are wrong on {device}: {_outcomes[key]}."
+        advice = f"Please report this, with the output of `neuroforest check`. The call was {run.call}, {dtypes[0]}."
+        if request != choice.AUTOMATIC:
+            raise RuntimeError(f"{fault} {advice}")
+        backend = choice.next_after(backend, device)
+        if is_new:
+            warnings.warn(f"{fault} Such calls now use the {backend} back end. {advice}", RuntimeWarning, stacklevel=2)
+    return backend, True

@@ -1,0 +1,156 @@
+"""Every op, dtype, gate and tier of a back end, each compared with the reference and timed beside it."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from neuroforest.backends import operations
+from neuroforest.backends.checking.trial import Outcome, Trial, Variant, Wanted, compare, unobserved
+from neuroforest.backends.gates import GATES, HARD_GATES
+from neuroforest.backends.operations import Operation
+from neuroforest.backends.run import Run
+from neuroforest.backends.shapes import AllocateCall, ForestCall, GroupedCall, PartitionCall, PermuteCall
+
+DTYPES = (torch.bfloat16, torch.float32, torch.float16, torch.float64)
+TIMED_RUNS = 3
+
+
+class Scale(NamedTuple):
+    rows: int
+    leaves: int  # in all trees
+
+
+USUAL, TINY = Scale(rows=1027, leaves=1024), Scale(rows=7, leaves=64)
+
+
+class Shape(NamedTuple):
+    operation: Operation
+    features: int
+    depth: int
+    outputs: int
+    weighted: bool = False
+    per_tree: bool = False
+
+
+# Between them these reach every tier of every back end, with and without tree weights.
+SHAPES = (
+    Shape(operations.FOREST, features=30, depth=6, outputs=10),
+    Shape(operations.FOREST, features=20, depth=8, outputs=2, weighted=True),
+    Shape(operations.FOREST, features=300, depth=4, outputs=2),
+    Shape(operations.FOREST, features=300, depth=6, outputs=40),
+    Shape(operations.FOREST_FROM_LOGITS, features=0, depth=7, outputs=3, weighted=True),
+    Shape(operations.FOREST_FROM_LOGITS, features=0, depth=5, outputs=40),
+    Shape(operations.OBLIVIOUS_FOREST, features=0, depth=6, outputs=3, per_tree=True),
+    Shape(operations.OBLIVIOUS_FOREST, features=0, depth=4, outputs=40, weighted=True),
+    Shape(operations.LEAF_REACH, features=0, depth=6, outputs=1),
+)
+# The fused kernels are compiled for each range of widths. One gate is enough for these.
+OTHER_WIDTHS = tuple(Shape(operations.FOREST, features, depth=5, outputs=3) for features in (61, 128, 256))
+
+
+class Item(NamedTuple):
+    variant: Variant
+    trains: bool = True
+
+    @property
+    def needs(self) -> tuple[bool, ...]:
+        return tuple(dtype not in (None, torch.int64) for dtype in self.variant.dtypes)
+
+    @property
+    def wanted(self) -> list[Wanted]:
+        return ["forward", self.needs] if self.trains else ["inference"]
+
+
+class Finding(NamedTuple):
+    outcome: Outcome
+    tier: str
+    seconds: float
+    eager_seconds: float
+
+
+def _forest_items(shape: Shape, dtype: torch.dtype, gate: int, scale: Scale) -> Iterator[Item]:
+    operation, features, depth, outputs, weighted, per_tree = shape
+    call = ForestCall(scale.rows, features, 1, max(1, scale.leaves >> depth), depth, outputs, gate, per_tree, None)
+    names = operation.arguments._fields
+    dtypes = tuple(None if name == "tree_weights" and not weighted else dtype for name in names)
+    mixes = operation is not operations.LEAF_REACH
+    variant = Variant(operation, call, (gate, per_tree, None) if mixes else (gate, None), dtypes)
+    yield Item(variant)
+    if mixes and gate in HARD_GATES:
+        yield Item(variant, trains=False)
+
+
+def _routing_items(dtype: torch.dtype, rows: int) -> Iterator[Item]:
+    index = torch.int64
+    linear = GroupedCall(rows, groups=5, inputs=200, outputs=130, autocast=None)
+    yield Item(Variant(operations.GROUPED_LINEAR, linear, (None,), (dtype, dtype, dtype, index)))
+    yield Item(
+        Variant(operations.ALLOCATE_BATCH, AllocateCall(rows, slots=6, links=9, features=20), (), (dtype, index))
+    )
+
+
+def _sorting_items(rows: int) -> Iterator[Item]:
+    index = torch.int64
+    for groups in (16, 5000):  # one pass of the sort, and several
+        yield Item(Variant(operations.PARTITION, PartitionCall(rows, groups), (groups,), (index,)), trains=False)
+    for row_bytes in (512, 24, 12, 6, 3):  # each width of load
+        yield Item(Variant(operations.PERMUTE_ROWS, PermuteCall(rows, row_bytes), (), (torch.uint8, index, index)))
+
+
+def items(scale: Scale, dtypes: tuple[torch.dtype, ...] = DTYPES, gates: int = len(GATES)) -> Iterator[Item]:
+    """The most used come first: every tier with the first gate, then the other gates."""
+    for gate in range(gates):
+        for dtype in dtypes:
+            for shape in SHAPES if gate else SHAPES + OTHER_WIDTHS:
+                yield from _forest_items(shape, dtype, gate, scale)
+            if not gate:
+                yield from _routing_items(dtype, scale.rows)
+        if not gate:
+            yield from _sorting_items(scale.rows)
+
+
+def _step(item: Item, trial: Trial, backend: str) -> tuple[Run, Callable[[], Any]]:
+    run, tensors, (_, grad) = (
+        Run(trial.operation, backend, trial.tensors, trial.options),
+        trial.tensors,
+        trial.gradients(),
+    )
+    if not item.trains or (backend == "reference" and not grad.is_floating_point()):
+        return run, lambda: run.forward(tensors, None)
+
+    def step() -> None:
+        kept: list[torch.Tensor] = []
+        if backend != "reference":  # whose backward begins with its forward
+            run.forward(tensors, kept)
+        run.backward(grad, tensors, item.needs, kept)
+
+    return run, step
+
+
+def _seconds(work: Callable[[], Any], device: torch.device) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(TIMED_RUNS))
+
+
+def warm_up(item: Item, backend: str, device: torch.device) -> None:
+    """Compile the item's kernels, if the back end does that on first use."""
+    _, step = _step(item, Trial(item.variant, device), backend)
+    step()
+
+
+def examine(item: Item, backend: str, device: torch.device) -> Finding:
+    outcome = max((compare(item.variant, backend, device, wanted) for wanted in item.wanted), key=lambda o: o.error)
+    with unobserved():
+        trial = Trial(item.variant, device)
+        (run, ours), (_, eager) = _step(item, trial, backend), _step(item, trial, "reference")
+        with run.tracing() as trace:
+            ours()
+        return Finding(outcome, trace.tier, _seconds(ours, device), _seconds(eager, device))

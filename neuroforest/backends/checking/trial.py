@@ -1,0 +1,143 @@
+"""One kernel variant beside the reference, which runs on the CPU in fp64."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from neuroforest.backends.checking.compare import NODE_AXES, errors
+from neuroforest.backends.checking.samples import SAMPLERS, Draw
+from neuroforest.backends.interface import Tensors
+from neuroforest.backends.operations import Operation
+from neuroforest.backends.run import Run
+from neuroforest.backends.shapes import divide_up
+from neuroforest.backends.tensors import allows_tf32
+
+# Several times what rounding gives. Integers must be exact.
+TOLERANCES = {torch.float64: 1e-10, torch.float32: 4e-5, torch.float16: 4e-3, torch.bfloat16: 2e-2}
+# Where rows are independent, a trial repeats this many, which keeps the reference small. No tile divides a prime.
+DISTINCT_ROWS = 31
+# A lone number can cancel to nearly zero, and then has no scale. Trials are pooled until each result has this many.
+FEWEST_COMPARED = 16
+
+# What is asked of the kernels: the output alone, the output with backward to follow, or these gradients.
+Wanted = Literal["inference", "forward"] | tuple[bool, ...]
+
+
+class Variant(NamedTuple):
+    """All that selects a back end's kernels, besides the device and what is wanted."""
+
+    operation: Operation
+    call: Any  # from shapes.py
+    options: tuple[Any, ...]
+    dtypes: tuple[torch.dtype | None, ...]  # None for an input that is left out
+
+    def precisions(self) -> set[torch.dtype]:
+        """The floating formats that its numbers may pass through. TF32 has the digits of fp16."""
+        dtypes = {dtype for dtype in (*self.dtypes, *self.options) if dtype in TOLERANCES}
+        return dtypes | ({torch.float16} if any(map(allows_tf32, dtypes)) else set())
+
+
+class Outcome(NamedTuple):
+    result: str  # the one that is furthest off: "the output", or a gradient
+    error: float
+    tolerance: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+    def __str__(self) -> str:
+        return f"{self.result} is off by {self.error:.1e} of its size, where rounding explains {self.tolerance:.0e}"
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """The caller may be in inference mode, or count the tensors that autograd saves, as checkpointing does."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autograd.graph.saved_tensors_hooks(Tensor.detach, _same):
+        yield
+
+
+def _same(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+class Trial:
+    """Made-up `tensors` on the device, a gradient for their output, and the reference's results."""
+
+    def __init__(self, variant: Variant, device: torch.device, seed: int = 0) -> None:
+        operation, call, self.options, dtypes = variant
+        self.operation, self.device = operation, device
+        self.draw = Draw(seed, fine=all(dtype.itemsize > 2 for dtype in variant.precisions()))
+        distinct = min(call.rows, DISTINCT_ROWS) if operation.by_row else call.rows
+        self.copies = torch.arange(call.rows, device="cpu") % distinct if distinct < call.rows else None
+        self.by_row = operation.by_row or [False] * len(dtypes)
+
+        drawn = SAMPLERS[operation].draw(self.draw, call._replace(rows=distinct))
+        given: list[Any] = [dtype and (t if t.dtype == torch.uint8 else t.to(dtype)) for t, dtype in zip(drawn, dtypes)]
+        self.tensors = [t if t is None else self._placed(t, by_row) for t, by_row in zip(given, self.by_row)]
+        self.wide: Tensors = [t if t is None or t.dtype == torch.int64 else t.double() for t in given]
+        self.reference = Run(operation, "reference", self.wide, self.options)
+        self.exact_output = self.reference.forward(self.wide, None)
+        # Under autocast the reference gives the kernels' dtype. Otherwise that is the first input's.
+        self.dtype = given[0].dtype if self.exact_output.dtype == torch.float64 else self.exact_output.dtype
+
+    def _placed(self, tensor: Tensor, by_row: bool) -> Tensor:
+        tensor = tensor.to(self.device)
+        return tensor[self.copies.to(self.device)] if by_row and self.copies is not None else tensor
+
+    def _spread(self, exact: Tensor) -> Tensor:
+        return exact if self.copies is None else exact[self.copies]
+
+    def gradients(self) -> tuple[Tensor, Tensor]:
+        """For the output: of the distinct rows on the CPU, and of all rows on the device."""
+        shape = self.exact_output.shape
+        grad = self.draw.normal(*shape) if self.dtype.is_floating_point else self.draw.integers(0, 256, *shape)
+        grad = grad.to(self.dtype)
+        return grad, self._placed(grad, True)
+
+    def results(self, backend: str, wanted: Wanted) -> Iterator[tuple[str | None, Tensor, Tensor]]:
+        """An input's name, or None for the output; the kernels' result; and the exact one."""
+        run = Run(self.operation, backend, self.tensors, self.options)
+        if isinstance(wanted, str):
+            yield None, run.forward(self.tensors, [] if wanted == "forward" else None), self._spread(self.exact_output)
+            return
+        distinct, grad = self.gradients()
+        # Gradients are linear in `grad`, so one row can stand for all its copies.
+        counts = torch.ones((), device="cpu") if self.copies is None else self.copies.bincount()
+        exact = self.reference.backward(_times_rows(distinct.double(), counts), self.wide, wanted, ())
+        found = run.backward(grad, self.tensors, wanted, ())
+        for name, ours, theirs, by_row in zip(self.operation.arguments._fields, found, exact, self.by_row):
+            if ours is not None and theirs is not None:
+                yield name, ours, self._spread(_times_rows(theirs, 1 / counts.double())) if by_row else theirs
+
+
+def _times_rows(tensor: Tensor, factors: Tensor) -> Tensor:
+    return tensor * factors.view(-1, *[1] * (tensor.dim() - 1))
+
+
+def compare(variant: Variant, backend: str, device: torch.device, wanted: Wanted) -> Outcome:
+    found: dict[str | None, list[Tensor]] = defaultdict(list)
+    exact: dict[str | None, list[Tensor]] = defaultdict(list)
+    seed, trials = 0, 1
+    with unobserved():
+        while seed < trials:
+            for name, ours, theirs in Trial(variant, device, seed).results(backend, wanted):
+                found[name].append(ours)
+                exact[name].append(theirs)
+                trials = max(trials, divide_up(FEWEST_COMPARED, theirs.numel() or FEWEST_COMPARED))
+            seed += 1
+        error, name = max(
+            ((_error(variant.operation, name, found[name], exact[name]), name) for name in found), key=lambda e: e[0]
+        )
+    rounds = found[name][0].is_floating_point()
+    tolerance = max(TOLERANCES[dtype] for dtype in variant.precisions()) if rounds else 0
+    return Outcome(f"the gradient of {name}" if name else "the output", error, tolerance)
+
+
+def _error(operation: Operation, name: str | None, found: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
+    node_axis = NODE_AXES.get((operation.name, name or ""))
+    return max(errors(torch.stack(list(found)), torch.stack(list(exact)), node_axis))
