@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 
 import neuroforest
-from benchmarks import table
+from benchmarks import hardware, table
 from benchmarks.harness import OURS, Bench
 from benchmarks.shapes import SHAPES
 
@@ -99,9 +100,9 @@ def bench(request: pytest.FixtureRequest, benchmark: BenchmarkFixture, backend: 
     peak_flops = option.peak_gflops and option.peak_gflops * 1e9
 
     torch.manual_seed(0)
-    with neuroforest.use_backend(backend):
-        device = torch.device(option.device)
-        yield Bench(benchmark, contender, mode, device, launch == "graph", peak_flops, option.compiler, option.tiny)
+    device, as_graph = torch.device(option.device), launch == "graph"
+    with neuroforest.use_backend(backend), torch.cuda.stream(hardware.capture_stream()) if as_graph else nullcontext():
+        yield Bench(benchmark, contender, mode, device, as_graph, peak_flops, option.compiler, option.tiny)
     if benchmark.stats and not benchmark.has_error:
         result = (benchmark.extra_info, benchmark.stats.stats.median)
         request.config.stash[RESULTS].append(result)

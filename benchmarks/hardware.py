@@ -23,16 +23,18 @@ def to_completion(work: Work, device: torch.device) -> Work:
     return lambda: (work(), torch.cuda.synchronize(device))
 
 
+@cache
+def capture_stream() -> torch.cuda.Stream:
+    """A whole benchmark runs on it: autograd ties an input to the stream of its first use, and waits for that one."""
+    return torch.cuda.Stream()
+
+
 def as_graph(work: Work) -> Work:
     """What replays `work` GRAPH_REPLAYS times. Keep `work` alive meanwhile: the graph reads its tensors."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(WARM_UP_RUNS):
-            work()
-    torch.cuda.current_stream().wait_stream(side)
+    for _ in range(WARM_UP_RUNS):
+        work()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, stream=capture_stream()):
         work()
     return lambda: [graph.replay() for _ in range(GRAPH_REPLAYS)]
 
