@@ -13,9 +13,8 @@ from pytest_benchmark.fixture import BenchmarkFixture
 import neuroforest
 from benchmarks import hardware, table
 from benchmarks.harness import OURS, Bench
-from benchmarks.shapes import SHAPES
+from benchmarks.shapes import DTYPES, SHAPES
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp64": torch.float64}
 SECTION_PARAMETERS = ("mode", "dtype", "launch")
 RESULTS = pytest.StashKey[list[table.Result]]()
 

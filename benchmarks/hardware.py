@@ -53,13 +53,13 @@ def peak_bytes(work: Work, device: torch.device) -> int:
     return max(accumulate((event.nbytes() for event in events), initial=0))
 
 
-def _best_seconds(work: Work, device: torch.device) -> float:
+def best_seconds(work: Work, device: torch.device, runs: int = LIMIT_RUNS) -> float:
     def seconds() -> float:
         start = time.perf_counter()
         to_completion(work, device)()
         return time.perf_counter() - start
 
-    return min(seconds() for _ in range(LIMIT_RUNS))
+    return min(seconds() for _ in range(runs))
 
 
 @cache
@@ -67,7 +67,7 @@ def matmul_flops(dtype: torch.dtype, device: torch.device) -> float:
     """The rate of torch's own large matrix product."""
     size = MATRIX_SIZE[device.type]
     matrix = torch.randn(size, size, device=device).to(dtype)
-    return 2 * size**3 / _best_seconds(lambda: matrix @ matrix, device)
+    return 2 * size**3 / best_seconds(lambda: matrix @ matrix, device)
 
 
 @cache
@@ -75,4 +75,4 @@ def bandwidth(device: torch.device) -> float:
     """Bytes read plus bytes written per second, in a large copy."""
     source = torch.ones(COPIED_BYTES, dtype=torch.uint8, device=device)
     target = source.clone()
-    return 2 * COPIED_BYTES / _best_seconds(lambda: target.copy_(source), device)
+    return 2 * COPIED_BYTES / best_seconds(lambda: target.copy_(source), device)

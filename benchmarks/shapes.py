@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp64": torch.float64}
 # A random shape is drawn again while it would take a baseline too long, or too much memory.
 MAX_RANDOM_FLOPS = 2e10
 MAX_RANDOM_LEAVES = 2e7
