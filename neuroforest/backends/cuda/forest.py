@@ -57,6 +57,7 @@ def forced_sweep(which: Pass, warpgroups: int = 0, parts: int = 0) -> Iterator[N
 class CudaKernels:
     MIX_OUTPUTS = 4  # kMixOutputs in csrc/cuda/forest.h
     OBLIVIOUS_OUTPUTS = 32
+    STORES_CHAINS = False
 
     def fused_fits(self, x: Tensor, call: Call, products: Products) -> bool:
         return products.dtype != torch.float64 and fits(

@@ -9,7 +9,7 @@ from neuroforest.backends.affine import AffineSplits, needs_logits
 from neuroforest.backends.arguments import ForestArgs, ForestGrads, ForestInputs, ForestNeeds
 from neuroforest.backends.blocks import rows_per_block
 from neuroforest.backends.gpu import paths
-from neuroforest.backends.gpu.protocol import Forest, FusedGrads, Kernels, Products
+from neuroforest.backends.gpu.protocol import LONGEST_CHAIN, Forest, FusedGrads, Kernels, Products
 from neuroforest.backends.interface import Kept
 from neuroforest.backends.shapes import Call
 from neuroforest.backends.tensors import cast, empty_if
@@ -31,6 +31,9 @@ class FusedTier(Tier):
         self.products = products
         self.top: AffineSplits | None = None
         per_row = (2 * max(weight.shape[-1], PADDED_FEATURES) + call.heads * (PADDED_OUTPUTS + call.outputs)) // BLOCKS
+        if kernels.STORES_CHAINS:
+            chains = (call.heads * call.trees << call.depth) // LONGEST_CHAIN
+            per_row += chains * (weight.shape[-1] + call.outputs) // BLOCKS
         if paths.is_deep(call):
             self.top_nodes = nodes = (1 << paths.top_of(call).depth) - 1
             self.top = AffineSplits(weight[..., :nodes, :], None if bias is None else bias[..., :nodes], torch.float32)

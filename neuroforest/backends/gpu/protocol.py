@@ -21,6 +21,8 @@ from torch import Tensor
 from neuroforest.backends.shapes import Call
 
 SUBTREE_DEPTH = 6
+# Tensor cores truncate as they accumulate. A sum of more terms than this would lose more than rounding to fp16 does.
+LONGEST_CHAIN = 1 << 14
 
 
 class Forest(NamedTuple):
@@ -66,6 +68,8 @@ class Kernels(Protocol):
     # The most outputs that the mix and oblivious kernels should get.
     MIX_OUTPUTS: int
     OBLIVIOUS_OUTPUTS: int
+    # Whether the fused kernels take memory for a partial sum of each chain.
+    STORES_CHAINS: bool
 
     def fused_fits(self, x: Tensor, call: Call, products: Products) -> bool: ...
 

@@ -6,6 +6,7 @@ from neuroforest.backends.triton import fused, mix, oblivious, one_path, reach, 
 class TritonKernels:
     MIX_OUTPUTS = tiles.MOST_OUTPUTS
     OBLIVIOUS_OUTPUTS = tiles.MOST_OUTPUTS
+    STORES_CHAINS = True
 
     fused_fits = staticmethod(fused.fused_fits)
     fused_forward = staticmethod(fused.fused_forward)

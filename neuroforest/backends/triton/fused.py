@@ -3,6 +3,7 @@
 Backward recomputes them, in one pass that keeps rows and one that keeps a tile of parameters.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,7 +11,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from neuroforest.backends.gpu.protocol import Call, Forest, FusedGrads, Products
+from neuroforest.backends.gpu.protocol import LONGEST_CHAIN, Call, Forest, FusedGrads, Products
+from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tensors import allows_tf32, cast
 from neuroforest.backends.triton import tiles
 from neuroforest.backends.triton.launch import is_hopper, kernel, launch_in_parts, own_part, own_steps, store_sum
@@ -20,6 +22,7 @@ from neuroforest.backends.triton.walk import ascend, column_slots, descend, to_c
 
 BLOCK_ROWS = 64
 ROWS_PER_WARP = 16
+MOST_PARTS = 65535  # that a grid can have
 
 # Wider tiles spill registers badly, and go to the staged tier. Hopper multiplies straight from shared memory, and so
 # takes twice these widths. Other cards then stay within 99 KB of it.
@@ -196,10 +199,18 @@ def _plan(x: Tensor, call: Call, dtype: torch.dtype, for_dx: bool = False) -> tu
     return counts, {"F": x.shape[1], "WIDTH": width, "T": tiling, **launch_options}
 
 
+def _launch(
+    function: Any, programs: int, steps: int, inputs: Sequence[Any], sums: Sequence[Tensor | None], **options: Any
+) -> None:
+    """A step adds 64 terms to each sum, and no part may be longer than a chain."""
+    chains = min(divide_up(steps * BLOCK_ROWS, LONGEST_CHAIN), MOST_PARTS)
+    launch_in_parts(function, programs, steps, inputs, sums, chains, **options)
+
+
 def fused_forward(forest: Forest, out: Tensor, call: Call, products: Products) -> None:
     inputs = _inputs(forest, call, products.dtype)
     counts, options = _plan(forest.x, call, products.dtype)
-    launch_in_parts(fused_output, counts.blocks * counts.bundles, counts.tiles, inputs, [out], **options)
+    _launch(fused_output, counts.blocks * counts.bundles, counts.tiles, inputs, [out], **options)
 
 
 def fused_backward(grad: Tensor, forest: Forest, grads: FusedGrads, call: Call, products: Products) -> None:
@@ -207,7 +218,7 @@ def fused_backward(grad: Tensor, forest: Forest, grads: FusedGrads, call: Call, 
     inputs = (*_inputs(forest, call, products.dtype), cast(grad, products.dtype))
     if dx is not None or droots is not None:
         counts, options = _plan(forest.x, call, products.dtype, for_dx=dx is not None)
-        launch_in_parts(fused_row_gradients, counts.blocks, counts.all_tiles, (*inputs, droots), [dx], **options)
+        _launch(fused_row_gradients, counts.blocks, counts.all_tiles, (*inputs, droots), [dx], **options)
     if any(wanted is not None for wanted in parameters):
         counts, options = _plan(forest.x, call, products.dtype)
-        launch_in_parts(fused_parameter_gradients, counts.all_tiles, counts.blocks, inputs, parameters, **options)
+        _launch(fused_parameter_gradients, counts.all_tiles, counts.blocks, inputs, parameters, **options)

@@ -44,7 +44,13 @@ def is_hopper(device: torch.device) -> bool:
 
 
 def launch_in_parts(
-    function: Any, programs: int, steps: int, inputs: Sequence[Any], sums: Sequence[Tensor | None], **options: Any
+    function: Any,
+    programs: int,
+    steps: int,
+    inputs: Sequence[Any],
+    sums: Sequence[Tensor | None],
+    fewest_parts: int = 1,
+    **options: Any,
 ) -> None:
     """Call function(*inputs, *sums), whose `programs` each add up `steps` steps, on a grid of (programs, parts).
 
@@ -52,7 +58,7 @@ def launch_in_parts(
     An entry that the function leaves unwritten ends up undefined.
     """
     wanted = PROGRAMS_PER_MULTIPROCESSOR * multiprocessors(inputs[0].device) // programs
-    parts = divide_up(steps, max(FEWEST_STEPS, divide_up(steps, max(1, wanted))))
+    parts = divide_up(steps, max(FEWEST_STEPS, divide_up(steps, max(fewest_parts, wanted))))
     if parts == 1:
         launch(function, (programs, 1), *inputs, *sums, **options)
         return

@@ -1,5 +1,7 @@
 """The forest kernels' addresses in huge tensors, and their blocks on other cards."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 
@@ -8,7 +10,7 @@ triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
 
 from neuroforest.backends.gpu.protocol import Call  # noqa: E402
-from neuroforest.backends.triton import fused, tiles  # noqa: E402
+from neuroforest.backends.triton import fused, launch, tiles  # noqa: E402
 from tests.ops.forest.cases import Case  # noqa: E402
 from tests.targets import TARGETS, target_names  # noqa: E402
 
@@ -49,3 +51,14 @@ def test_the_taller_blocks_of_other_cards(device, monkeypatch):
     monkeypatch.setattr(fused, "is_hopper", lambda device: False)
     monkeypatch.setitem(fused.MOST_FEATURES, torch.float16, 128)
     Case(rows=130, features=100, trees=9, weighted=True, dtype=torch.float16).check(device)
+
+
+def test_no_part_of_a_fused_sum_is_longer_than_a_chain(device):
+    """Tensor cores would drift. Here a chain is 2 steps of the 5 that each sum has, and the device is already full."""
+    with (
+        patch.object(fused, "LONGEST_CHAIN", 128),
+        patch.object(launch, "PROGRAMS_PER_MULTIPROCESSOR", 0),
+        patch.object(launch, "launch", wraps=launch.launch) as launched,
+    ):
+        Case(rows=5 * 64, trees=5, depth=6, dtype=torch.float16).check(device)
+    assert {call.args[1] for call in launched.call_args_list[-3:]} == {(5, 3)}
