@@ -6,6 +6,8 @@
 #include <pybind11/pybind11.h>
 
 #include <iterator>
+#include <stdexcept>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -39,6 +41,18 @@ struct TorchNames {
     return names.call_once_and_store_result([] { return TorchNames(); }).get_stored();
   }
 };
+
+// A module that was built with other gates than the package's would run one gate as another.
+inline bool require_same_gates() {
+  pybind11::list built, wanted;
+  for (const GateRecord& gate : kGates) built.append(pybind11::make_tuple(gate.name, gate.hard));
+  for (pybind11::handle gate : pybind11::module_::import("neuroforest.backends.gates").attr("RECORDS")) {
+    wanted.append(pybind11::make_tuple(gate.attr("name"), gate.attr("hard")));
+  }
+  if (built.equal(wanted)) return true;
+  pybind11::str message("the kernels were built with the gates {} of csrc/gates.h, and backends/gates.py has {}");
+  throw std::runtime_error(std::string(message.format(built, wanted)));
+}
 
 // A plain struct from a tuple of its fields.
 template <class Struct, class... Fields>
@@ -124,6 +138,17 @@ struct type_caster<nf::Scratch> {
 };
 
 template <>
-struct type_caster<nf::Gate> : nf::EnumCaster<nf::Gate> {};
+struct type_caster<nf::Gate> {
+  PYBIND11_TYPE_CASTER(nf::Gate, const_name("int"));
+
+  bool load(handle source, bool) {
+    PYBIND11_CONSTINIT static gil_safe_call_once_and_store<bool> compared;
+    compared.call_once_and_store_result(nf::require_same_gates);
+    int number = source.cast<int>();
+    if (number < 0 || number >= nf::kGateCount) throw value_error("no gate has the number " + std::to_string(number));
+    value = nf::Gate(number);
+    return true;
+  }
+};
 
 }  // namespace pybind11::detail

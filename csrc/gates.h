@@ -16,8 +16,34 @@
 
 namespace nf {
 
-// The same order as neuroforest.backends.gates.GATES.
 enum class Gate { kSigmoid, kSmoothstep, kEntmoid15, kHard, kHardSoftsign };
+
+struct GateRecord {
+  Gate gate;
+  const char* name;
+  bool hard;
+};
+
+// As in neuroforest/backends/gates.py, with which casters.h compares them.
+// clang-format off
+constexpr GateRecord kGates[] = {
+    {Gate::kSigmoid, "sigmoid", false},
+    {Gate::kSmoothstep, "smoothstep", false},
+    {Gate::kEntmoid15, "entmoid15", false},
+    {Gate::kHard, "hard", true},
+    {Gate::kHardSoftsign, "hard_softsign", true},
+};
+// clang-format on
+constexpr int kGateCount = sizeof(kGates) / sizeof(GateRecord);
+
+constexpr bool is_hard(Gate gate) { return kGates[int(gate)].hard; }
+
+template <Gate kGate>
+struct GateTag {
+  static_assert(kGates[int(kGate)].gate == kGate, "kGates must list every Gate, in order");
+  static constexpr Gate value = kGate;
+  static constexpr bool hard = is_hard(kGate);
+};
 
 // `right` is never 1 - left, which would lose the small probabilities that a log-loss magnifies.
 template <class V>
@@ -56,35 +82,29 @@ NF_INLINE Split<V> split(V z) {
     V major = S(1) - minor;
     return {c < S(0) ? minor : major, c < S(0) ? major : minor, S(2) * shared * larger};
   } else {
+    static_assert(GateTag<kGate>::hard, "split has no branch for this soft gate");
     V floored = z <= S(0) ? Math::splat(0) : z;
     V left = floored > S(0) ? Math::splat(1) : floored;
     if constexpr (kGate == Gate::kHard) {
       return {left, S(1) - left, split<Gate::kSigmoid, Math>(z).slope};
     } else {
+      static_assert(kGate == Gate::kHardSoftsign, "split has no branch for this gate");
       V near = Math::reciprocal(S(1) + clamp_logit<Math>(z < S(0) ? -z : z, S(1e30)));
       return {left, S(1) - left, S(0.5) * near * near};
     }
   }
 }
 
-template <Gate kGate>
-struct GateTag {
-  static constexpr Gate value = kGate;
-};
-
-// Calls body(GateTag<gate>()), so that one branch serves a whole loop of gates.
-template <class Body>
+// Calls body(GateTag<gate>()), so that one branch serves a whole loop of gates. The last needs no test, since
+// casters.h lets no other number in.
+template <int kNumber = 0, class Body>
 NF_INLINE void with_gate(Gate gate, Body body) {
-  if (gate == Gate::kSigmoid) {
-    body(GateTag<Gate::kSigmoid>());
-  } else if (gate == Gate::kSmoothstep) {
-    body(GateTag<Gate::kSmoothstep>());
-  } else if (gate == Gate::kEntmoid15) {
-    body(GateTag<Gate::kEntmoid15>());
-  } else if (gate == Gate::kHard) {
-    body(GateTag<Gate::kHard>());
+  if constexpr (kNumber == kGateCount - 1) {
+    body(GateTag<Gate(kNumber)>());
+  } else if (gate == Gate(kNumber)) {
+    body(GateTag<Gate(kNumber)>());
   } else {
-    body(GateTag<Gate::kHardSoftsign>());
+    with_gate<kNumber + 1>(gate, body);
   }
 }
 

@@ -51,8 +51,7 @@ Strategy choose_strategy(const Forest& forest, Pass pass, int64_t lanes) {
     if (tree_cost(forest, strategy, forest.rows, lanes) < tree_cost(forest, best, forest.rows, lanes)) best = strategy;
   };
   if (fits_across_trees(forest, lanes)) consider(Strategy::kAcrossTrees);
-  bool hard = forest.gate == Gate::kHard || forest.gate == Gate::kHardSoftsign;
-  if (pass == Pass::kInference && hard && forest.mixes) consider(Strategy::kOnePath);
+  if (pass == Pass::kInference && is_hard(forest.gate) && forest.mixes) consider(Strategy::kOnePath);
   return best;
 }
 

@@ -4,7 +4,8 @@ from numbers import Integral
 
 from torch import Tensor, nn
 
-from neuroforest.ops.checks import check_depth, check_tensor, gate_number
+from neuroforest.backends.gates import gate_number
+from neuroforest.ops.checks import check_depth, check_tensor
 
 
 def checked_count(name: str, value: int) -> int:

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neuroforest import ops
+from neuroforest.backends.gates import gate_named
 from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.balance import balance_penalty
 from neuroforest.nn.base import ForestLayer, checked_count
@@ -12,9 +13,6 @@ from neuroforest.nn.probability import em_step, forest_log_probabilities
 from neuroforest.ops.checks import check_shape, check_tensor
 
 LEAF_KINDS = ("raw", "logit", "probability")
-
-# The starting deviation of a logit on standardised input. Narrow gates get less, or most rows would miss the slope.
-LOGIT_DEVIATION = {"sigmoid": 2.0, "smoothstep": 0.33, "entmoid15": 1.4, "hard": 2.0, "hard_softsign": 2.0}
 
 
 class NeuralForest(ForestLayer):
@@ -25,7 +23,7 @@ class NeuralForest(ForestLayer):
             "raw": the trees' mean.
             "logit": sqrt(trees) times that mean, so that a step moves it alike whatever the number of trees.
             "probability": the logarithm of the mean distribution, each leaf holding a softmax.
-        gate: "sigmoid", "smoothstep", "entmoid15", "hard" or "hard_softsign"
+        gate: as in `ops.forest`
         features_per_tree: let each tree see only this many features, drawn at random
 
     Attributes:
@@ -74,7 +72,7 @@ class NeuralForest(ForestLayer):
     def reset_parameters(self) -> None:
         """Draw splits that suit standardised input, and the feature subsets. Logit leaves start near zero."""
         fan_in = self.features_per_tree or self.in_features
-        nn.init.normal_(self.weight, std=LOGIT_DEVIATION[self.gate] * fan_in**-0.5)
+        nn.init.normal_(self.weight, std=gate_named(self.gate).logit_deviation * fan_in**-0.5)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
         # Equal leaves would give the splits, and the layers below, no gradient on the first step.

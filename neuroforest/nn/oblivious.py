@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neuroforest import ops
+from neuroforest.backends.gates import gate_named
 from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.base import ForestLayer
 from neuroforest.nn.entmax import entmax15
@@ -15,9 +16,6 @@ from neuroforest.ops.checks import check_floats
 
 # initialize_from takes as many trees at a time as keep their feature values within this many elements.
 BLOCK_ELEMENTS = 1 << 22
-
-# After initialize_from, the farthest row's logit. Smoothstep is flat beyond 1/2.
-WIDEST_LOGIT = {"sigmoid": 1.0, "smoothstep": 0.25, "entmoid15": 1.0, "hard": 1.0, "hard_softsign": 1.0}
 
 
 class ObliviousForest(ForestLayer):
@@ -57,7 +55,7 @@ class ObliviousForest(ForestLayer):
         """Draw splits that suit standardised input. `initialize_from` fits them to any other."""
         nn.init.uniform_(self.feature_scores)
         nn.init.normal_(self.threshold, std=self.in_features**-0.5)
-        nn.init.constant_(self.log_temperature, -math.log(WIDEST_LOGIT[self.gate]))
+        nn.init.constant_(self.log_temperature, -math.log(gate_named(self.gate).widest_logit))
         nn.init.normal_(self.leaves)
 
     @torch.no_grad()
@@ -80,7 +78,7 @@ class ObliviousForest(ForestLayer):
             threshold = values.gather(-1, picks).squeeze(-1)
             widest = (values - threshold[..., None]).abs().amax(-1)
             self.threshold[trees] = threshold + (choice[trees] * origin).sum(-1)
-            self.log_temperature[trees] = (widest.where(widest > 0, 1) / WIDEST_LOGIT[self.gate]).log()
+            self.log_temperature[trees] = (widest.where(widest > 0, 1) / gate_named(self.gate).widest_logit).log()
 
     def feature_choice(self) -> Tensor:
         """How much each level uses each feature, in fp32 or wider: [trees, depth, in_features], summing to one."""

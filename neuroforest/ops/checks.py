@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neuroforest.backends.gates import GATES
 from neuroforest.backends.tensors import autocast_device
 
 MAX_DEPTH = 16
@@ -17,12 +16,6 @@ FLOAT_DTYPES = (*AUTOCAST_DTYPES, torch.float64)
 def check_depth(depth: int, name: str = "depth") -> None:
     if not 1 <= depth <= MAX_DEPTH:
         raise ValueError(f"{name} must be from 1 to {MAX_DEPTH}, got {depth}")
-
-
-def gate_number(gate: str) -> int:
-    if gate not in GATES:
-        raise ValueError(f"gate must be one of {', '.join(GATES)}, got {gate!r}")
-    return GATES.index(gate)
 
 
 def check_tensor(name: str, tensor: object) -> None:

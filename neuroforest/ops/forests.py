@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends import operations
+from neuroforest.backends.gates import gate_number
 from neuroforest.backends.shapes import depth_of, empty_output, empty_reach
-from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape, gate_number
+from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape
 from neuroforest.ops.dispatch import Op
 
 _OPTIONAL = ("bias", "tree_weights")

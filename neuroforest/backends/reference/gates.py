@@ -1,9 +1,11 @@
 """Each gate as the probability of going left. All are symmetric, so going right is the gate of -z."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from neuroforest.backends.gates import ENTMOID15, HARD, SIGMOID, SMOOTHSTEP
+from neuroforest.backends.gates import RECORDS, gate_numbered
 
 
 def _smoothstep(z: Tensor) -> Tensor:
@@ -22,14 +24,21 @@ def _half_softsign(z: Tensor) -> Tensor:
     return c / (2 + 2 * c.abs())
 
 
-def split(z: Tensor, gate: int) -> tuple[Tensor, Tensor]:
+Curve = Callable[[Tensor], Tensor]
+SOFT: dict[str, Curve] = {"sigmoid": torch.sigmoid, "smoothstep": _smoothstep, "entmoid15": _entmoid15}
+# A hard gate is a step, with the gradient of one of these.
+SURROGATES: dict[str, Curve] = {"hard": torch.sigmoid, "hard_softsign": _half_softsign}
+
+_defined = {(name, False) for name in SOFT} | {(name, True) for name in SURROGATES}
+if _unmatched := _defined ^ {(gate.name, gate.hard) for gate in RECORDS}:
+    raise ImportError(f"backends/gates.py and backends/reference/gates.py differ on (name, hard): {sorted(_unmatched)}")
+
+
+def split(z: Tensor, number: int) -> tuple[Tensor, Tensor]:
     """The probabilities of going left and right."""
-    if gate == SIGMOID:
-        return z.sigmoid(), (-z).sigmoid()
-    if gate == SMOOTHSTEP:
-        return _smoothstep(z), _smoothstep(-z)
-    if gate == ENTMOID15:
-        return _entmoid15(z), _entmoid15(-z)
-    surrogate = z.sigmoid() if gate == HARD else _half_softsign(z)
+    gate = gate_numbered(number)
+    if not gate.hard:
+        return SOFT[gate.name](z), SOFT[gate.name](-z)
+    surrogate = SURROGATES[gate.name](z)
     left = (z > 0).to(z.dtype) + (surrogate - surrogate.detach())
     return left, 1 - left

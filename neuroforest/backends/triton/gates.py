@@ -3,12 +3,13 @@
 import triton
 import triton.language as tl
 
-from neuroforest.backends import gates
+from neuroforest.backends.gates import gate_number
 
-SIGMOID = tl.constexpr(gates.SIGMOID)
-SMOOTHSTEP = tl.constexpr(gates.SMOOTHSTEP)
-ENTMOID15 = tl.constexpr(gates.ENTMOID15)
-HARD = tl.constexpr(gates.HARD)
+SIGMOID = tl.constexpr(gate_number("sigmoid"))
+SMOOTHSTEP = tl.constexpr(gate_number("smoothstep"))
+ENTMOID15 = tl.constexpr(gate_number("entmoid15"))
+HARD = tl.constexpr(gate_number("hard"))
+HARD_SOFTSIGN = tl.constexpr(gate_number("hard_softsign"))
 
 
 @triton.jit
@@ -63,6 +64,18 @@ def _entmoid15(z: tl.tensor) -> tuple:
 
 
 @triton.jit
+def _surrogate_slope(z: tl.tensor, GATE: tl.constexpr) -> tl.tensor:
+    if GATE == HARD:
+        _, _, slope = _sigmoid(z)
+        return slope
+    elif GATE == HARD_SOFTSIGN:
+        near = _reciprocal(1 + tl.abs(z))
+        return 0.5 * near * near
+    else:
+        tl.static_assert(False, "backends/triton/gates.py has no branch for this gate")
+
+
+@triton.jit
 def split(z: tl.tensor, GATE: tl.constexpr) -> tuple:
     """The probabilities of going left and right, and d left / dz or what stands in for it.
 
@@ -76,9 +89,5 @@ def split(z: tl.tensor, GATE: tl.constexpr) -> tuple:
         return _entmoid15(z)
     else:
         left = tl.where(z > 0, 1, tl.where(z <= 0, 0, z))
-        if GATE == HARD:
-            _, _, slope = _sigmoid(z)
-        else:
-            near = _reciprocal(1 + tl.abs(z))
-            slope = 0.5 * near * near
+        slope = _surrogate_slope(z, GATE)
         return left, 1 - left, slope

@@ -6,10 +6,9 @@ import torch
 
 from neuroforest import ops, use_backend
 from neuroforest.backends.checking.compare import NODE_AXES, errors
-from neuroforest.backends.gates import GATES
+from neuroforest.backends.gates import gate_named
 
 OPS = ("forest", "forest_from_logits", "oblivious_forest", "leaf_reach")
-SOFT_GATES = GATES[:3]
 # Relative error against fp64, of the norm and of any element. test_accuracy.py also holds 16 bits to eager PyTorch's.
 TOLERANCE = {torch.float64: 1e-12, torch.float32: 5e-6, torch.bfloat16: 2e-2, torch.float16: 2.5e-3}
 
@@ -44,7 +43,7 @@ class Case:
                 "weight": normal(*trees, nodes, self.features) * spread / max(1, self.features) ** 0.5,
                 "bias": normal(*trees, nodes) * spread / 2 if self.bias else None,
             }
-            if self.gate not in SOFT_GATES:
+            if gate_named(self.gate).hard:
                 # Logits that every dtype holds exactly: rounding must not send a row the other way.
                 tensors = {
                     "x": tensors["x"].round().clamp(-2, 2),

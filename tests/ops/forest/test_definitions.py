@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from neuroforest import ops, use_backend
+from neuroforest.backends.gates import GATES
 
 
 def sigmoid(z):
@@ -41,7 +42,7 @@ def reference():
         yield
 
 
-@pytest.mark.parametrize("name", DEFINITIONS)
+@pytest.mark.parametrize("name", GATES)
 def test_gates_and_their_slopes(name):
     gate, slope = DEFINITIONS[name]
     points = [-3, -2, -1.2, -0.5, -0.1, 0, 0.3, 0.5, 1.9, 2, 7]

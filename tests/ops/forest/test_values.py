@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from neuroforest.backends.gates import GATES
+from neuroforest.backends.gates import GATES, HARD_GATES
 from tests.ops.forest.cases import OPS, Case
 
 # Beside each SIMD width, the 64-row tile, the fused kernel's widths and the limits on outputs.
@@ -93,7 +93,7 @@ def test_each_gradient_alone(target, op, depth, outputs):
 @pytest.mark.parametrize("op", OPS[:3])
 def test_one_path_inference_equals_the_hard_forest(target, op):
     @settings(max_examples=examples(target) // 3)
-    @given(cases(op, target), st.sampled_from(GATES[3:]))
+    @given(cases(op, target), st.sampled_from([GATES[number] for number in HARD_GATES]))
     def check(case, gate):
         case = replace(case, gate=gate)
         inputs = case.inputs(target.device)
