@@ -12,6 +12,9 @@ namespace nf {
 template <class T>
 using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+template <class Real>
+constexpr DType kWideDType = std::is_same_v<Real, double> ? DType::kFloat64 : DType::kFloat32;
+
 // Calls body(T()) with the element type of a floating tensor.
 template <class Body>
 void with_element(DType dtype, Body body) {

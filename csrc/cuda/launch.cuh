@@ -87,4 +87,11 @@ void launch_threads(void (*kernel)(Parameters...), int64_t count, Stream stream,
 
 NF_INLINE int64_t thread_number() { return int64_t(blockIdx.x) * kThreads + threadIdx.x; }
 
+// Splits a thread's number into coordinates, fastest first.
+NF_INLINE int64_t take_digit(int64_t& number, int64_t base) {
+  int64_t digit = number % base;
+  number /= base;
+  return digit;
+}
+
 }  // namespace nf

@@ -10,12 +10,29 @@ namespace nf {
 
 // ---- Kernels that loop over trees or rows, and cut that loop into parts to fill the device ----
 
-inline int64_t parts_to_fill(int64_t threads_per_part, int64_t steps, Stream stream) {
-  constexpr int64_t kThreadsPerMultiprocessor = 2048;
-  constexpr int64_t kFewestSteps = 4;  // each part costs a partial sum
-  int64_t wanted = multiprocessors(stream) * kThreadsPerMultiprocessor / threads_per_part;
-  return std::max<int64_t>(1, std::min(wanted, steps / kFewestSteps));
+// Blocks that must fit a multiprocessor, so that one works while another waits. fp64 needs every register.
+template <class T>
+constexpr int kResidentBlocks = sizeof(T) < sizeof(double) ? 2 : 1;
+
+// How many parts give each multiprocessor that many blocks.
+inline int64_t parts_to_fill(int blocks, int64_t threads_per_part, Stream stream) {
+  return int64_t(multiprocessors(stream)) * blocks * kThreads / threads_per_part;
 }
+
+// Part p takes items p, p + parts and so on: `steps` of them, or one fewer.
+struct Parts {
+  int steps;
+  int64_t parts;
+  int64_t longer;  // parts that take the last step
+
+  // A part that costs much to start or to finish needs several steps to be worth it.
+  Parts(int64_t items, int64_t wanted, int fewest_steps)
+      : steps(int(divide_up(items, std::max<int64_t>(1, std::min(wanted, items / fewest_steps))))),
+        parts(divide_up<int64_t>(items, steps)),
+        longer(items - (steps - 1) * parts) {}
+
+  NF_INLINE int steps_of(int64_t part) const { return part < longer ? steps : part < parts ? steps - 1 : 0; }
+};
 
 // ---- The fused kernel ----
 

@@ -93,9 +93,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Real, class Fill>
 void sum_in_parts(Buffer out, int64_t count, int64_t parts, Scratch& scratch, Stream stream, Fill fill) {
   if (parts == 1 || !out.data) return fill(out);
-  auto take = [&](int64_t runs) {
-    return Buffer{scratch.take<Real>(runs * count), std::is_same_v<Real, double> ? DType::kFloat64 : DType::kFloat32};
-  };
+  auto take = [&](int64_t runs) { return Buffer{scratch.take<Real>(runs * count), kWideDType<Real>}; };
   Buffer partial = take(parts);
   fill(partial);
   // Very many parts are first folded into `left` of them, which gives more blocks work, on longer runs of memory.

@@ -10,6 +10,7 @@
 #include "gates.h"
 
 #define NF_UNROLL _Pragma("unroll")
+#define NF_UNROLL_TWICE _Pragma("unroll 2")
 
 namespace nf {
 
@@ -39,6 +40,12 @@ NF_INLINE void fail_assertion(const char* message) {
 #ifdef __CUDA_ARCH__
   __assert_fail(message, "neuroforest", 0, "routing");
 #endif
+}
+
+// The memory at `pointer`, which is aligned for a T, as a T. The emulator checks that.
+template <class T, class From>
+NF_INLINE T& aligned_as(From* pointer) {
+  return *reinterpret_cast<T*>(pointer);
 }
 
 // ---- Shared memory ----

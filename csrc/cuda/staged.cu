@@ -1,210 +1,245 @@
 // The staged tier: gates and paths from logits in memory, and the leaf mix too when there are few outputs.
 //
-// A "team" of up to 32 lanes walks one subtree for one row, two slots a lane. Neighbouring teams take neighbouring
-// subtrees, so a warp reads and writes runs of memory. Every lane stays to the end, because the walk shuffles.
+// In every kernel a lane keeps its place in a row and takes every `parts`-th row, so it works out its addresses and
+// loads its leaves once.
 #include "cuda/partial_sums.cuh"
-#include "cuda/walk.cuh"
+#include "cuda/staged_walker.cuh"
 
 namespace nf {
 namespace {
 
-struct Layout {
-  Call call;
-  int64_t nodes;  // per tree in logits
-  int levels;
-  int team_bits;     // log2 of the lanes in a team
-  int subtree_bits;  // log2 of the subtrees in a tree
-  int64_t per_head;  // subtrees
-  int64_t per_row;
-
-  Layout(Call call, int64_t nodes) : call(call), nodes(nodes), levels(walked_levels(call.depth)) {
-    team_bits = levels - 1;
-    subtree_bits = call.depth - levels;
-    per_head = call.trees << subtree_bits;
-    per_row = call.heads * per_head;
+// Calls body(count), where count::value is the number of outputs.
+template <int kCount = 1, class Body>
+NF_INLINE void with_outputs(int64_t outputs, Body body) {
+  if constexpr (kCount < kMixOutputs) {
+    if (int(outputs) > kCount) return with_outputs<kCount + 1>(outputs, body);
   }
-  explicit Layout(Call call) : Layout(call, (int64_t(1) << call.depth) - 1) {}
+  body(std::integral_constant<int, kCount>());
+}
 
-  NF_INLINE int64_t team() const { return thread_number() >> team_bits; }
-  NF_INLINE int lane() const { return threadIdx.x & ((1 << team_bits) - 1); }
-  NF_INLINE int64_t first_leaf(int64_t subtree) const { return (subtree << levels) + 2 * lane(); }
+// Loads kRuns runs of N rows of a [..., outputs] tensor, times `scale`, as table[output][row]. `runs` counts rows.
+template <int N, int kRuns, class Real>
+NF_INLINE void load_by_output(Buffer tensor, int64_t outputs, Runs runs, Real scale, Real (*table)[N * kRuns]) {
+  with_outputs(outputs, [&](auto count) {
+    constexpr int kCount = decltype(count)::value;
+    Real found[kRuns * N * kCount];
+    with_pointer<Real>(tensor, [&](auto* data) {
+      load_runs<N * kCount, kRuns>(data, {runs.first * kCount, runs.apart * kCount, runs.live}, found);
+    });
+    NF_UNROLL
+    for (int i = 0; i < kRuns * N * kCount; i++) table[i % kCount][i / kCount] = found[i] * scale;
+  });
+}
+
+// The way back, for the N rows from `first`.
+template <int N, class Real>
+NF_INLINE void store_by_output(Buffer tensor, int64_t outputs, int64_t first, const Real (*table)[N]) {
+  with_outputs(outputs, [&](auto count) {
+    constexpr int kCount = decltype(count)::value;
+    Real values[N * kCount];
+    NF_UNROLL
+    for (int i = 0; i < N * kCount; i++) values[i] = table[i % kCount][i / kCount];
+    with_pointer<Real>(tensor, [&](auto* data) { store_runs<N * kCount, 1>(data, {first * kCount, 0, 1}, values); });
+  });
+}
+
+// The same tensor, with a dtype that the compiler knows.
+template <class Real>
+NF_INLINE Buffer known_wide(Buffer tensor) {
+  return {tensor.data, kWideDType<Real>};
+}
+
+// Each tree is a row of its own. `reach` is written, or with kGrad holds the gradient to read.
+template <class T, int kSlots, bool kGrad>
+__global__ void __launch_bounds__(kThreads)
+    reach_kernel(Subtrees all, Parts rows, Mixture in, Mixture grads, Buffer reach) {
+  using Real = RealOf<T>;
+  constexpr int kTrees = kLaneSlots / kSlots;
+  int64_t subtree = thread_number() >> all.team_bits;
+  int64_t apart = rows.parts << all.subtree_bits;
+  int steps = rows.steps_of(subtree >> all.subtree_bits);
+  Walker<T, kSlots, kGrad> walker(all, in, grads, subtree, apart, kTrees * apart, steps > 0);
+
+  Runs runs = {walker.leaf_number(subtree), apart << all.levels, steps};
+  for (int step = 0; step < rows.steps; step += kTrees) {
+    Real given[kLaneSlots], found[kLaneSlots];
+    walker.fetch(runs.live);
+    if (kGrad) with_pointer<Real>(reach, [&](auto* data) { load_runs<kSlots, kTrees>(data, runs, given); });
+    walker.walk_and_move_on(found, [&](Real* value) {
+      NF_UNROLL
+      for (int i = 0; i < kLaneSlots; i++) value[i] = given[i];
+    });
+    if (!kGrad) with_pointer<Real>(reach, [&](auto* data) { store_runs<kSlots, kTrees>(data, runs, found); });
+    runs.first += kTrees * runs.apart;
+    runs.live -= kTrees;
+  }
+}
+
+// Up to 32 neighbouring lanes, which share a head and add up their outputs. Each group of a head writes one part.
+struct Groups {
+  int bits = 0;  // log2 of the lanes in a group
+  int64_t per_head;
+
+  explicit Groups(const Subtrees& all) {
+    int64_t lanes = divide_up<int64_t>(all.per_head << all.levels, kLaneSlots);
+    while (bits < 5 && 1 << bits < lanes) bits++;
+    per_head = divide_up<int64_t>(lanes, 1 << bits);
+  }
 };
 
-// Walks subtree number `subtree`, counted over all rows. A team that is not `live` touches no memory.
-template <class T, bool kGrad, class Real = RealOf<T>>
-NF_INLINE void walk_subtree(const Layout& layout, Mixture in, Mixture grads, int64_t subtree, bool live,
-                            const Real* value, Real* reach) {
-  int lane = layout.lane();
-  int position = int(subtree & ((1 << layout.subtree_bits) - 1)) << layout.levels | 2 * lane;
-  int64_t tree = (subtree >> layout.subtree_bits) * layout.nodes;
-  bool has_upper = live && lane > 0;
-  int64_t upper = tree + node_in_slot(position | (lane == 0), layout.call.depth);
-  int64_t lower = tree + node_in_slot(position + 1, layout.call.depth);
-
-  const T* logits = static_cast<const T*>(in.logits.data);
-  Real z[2] = {has_upper ? Real(logits[upper]) : Real(0), live ? Real(logits[lower]) : Real(0)};
-  Real weight = live && in.roots.data ? static_cast<const Real*>(in.roots.data)[subtree] : Real(1);
-  auto root = [&](int, Real gradient) {
-    if (kGrad && live && lane == 0 && grads.roots.data) static_cast<Real*>(grads.roots.data)[subtree] = gradient;
-    return weight;
-  };
-
-  Split<Real> splits[2];
-  Real dz[2];
-  split_all<2>(layout.call.gate, z, splits);
-  walk<2, 32, kGrad>(splits, value, layout.levels, root, reach, dz);
-  if (T* dlogits = static_cast<T*>(grads.logits.data); kGrad && dlogits) {
-    if (has_upper) dlogits[upper] = T(dz[0]);
-    if (live) dlogits[lower] = T(dz[1]);
-  }
-}
-
-// One team per row and subtree. `reach` is written, or with kGrad holds the gradient to read.
-template <class T, bool kGrad>
-__global__ void __launch_bounds__(kThreads) reach_kernel(Layout layout, Mixture in, Mixture grads, Buffer reach) {
+template <class T, int kSlots>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
+    mix_kernel(Subtrees all, Groups groups, Parts rows, Mixture in, Buffer out) {
   using Real = RealOf<T>;
-  int64_t subtree = layout.team();
-  int64_t leaf = layout.first_leaf(subtree);
-  bool live = subtree < layout.call.rows * layout.per_row;
-  Real value[2] = {};
-  Real found[2];
-  if (kGrad && live) {
-    value[0] = load<Real>(reach, leaf);
-    value[1] = load<Real>(reach, leaf + 1);
-  }
-  walk_subtree<T, kGrad>(layout, in, grads, subtree, live, value, found);
-  if (!kGrad && live) {
-    store(reach, leaf, found[0]);
-    store(reach, leaf + 1, found[1]);
-  }
-}
+  constexpr int kTrees = kLaneSlots / kSlots;
+  const Call& call = all.call;
+  int lane = threadIdx.x & ((1 << groups.bits) - 1);
+  int64_t part = thread_number() >> groups.bits;
+  int64_t group = take_digit(part, groups.per_head);
+  int64_t row_head = part;
+  int64_t head = take_digit(part, call.heads);
+  int steps = rows.steps_of(part);
 
-// A team keeps one row and head, and takes every `parts`-th subtree of that head.
-template <class T>
-__global__ void __launch_bounds__(kThreads) mix_kernel(Layout layout, Mixture in, Buffer out, int64_t parts) {
-  using Real = RealOf<T>;
-  const Call& call = layout.call;
-  int64_t part = layout.team() % parts;
-  int64_t row_head = layout.team() / parts;
-  int64_t head = row_head % call.heads;
-  bool has_work = row_head < call.rows * call.heads;
-  const Real* leaves = static_cast<const Real*>(in.leaves.data);
-
-  Real total[kMixOutputs] = {};
-  for (int64_t first = 0; first < layout.per_head; first += parts) {
-    int64_t subtree = first + part;
-    bool live = has_work && subtree < layout.per_head;
-    Real unused[2] = {};
-    Real reach[2];
-    walk_subtree<T, false>(layout, in, {}, row_head * layout.per_head + subtree, live, unused, reach);
-    int64_t at = layout.first_leaf(head * layout.per_head + subtree) * call.outputs;
-    NF_UNROLL
-    for (int c = 0; c < kMixOutputs; c++) {
-      if (live && c < call.outputs) total[c] += reach[0] * leaves[at + c] + reach[1] * leaves[at + call.outputs + c];
-    }
-  }
-
+  int teams = 1 << (groups.bits - all.team_bits);
+  int64_t subtree = group * kTrees * teams + (lane >> all.team_bits);  // in its head
+  int live = 0;
   NF_UNROLL
-  for (int c = 0; c < kMixOutputs; c++) {
-    if (c >= call.outputs) break;
-    for (int bit = 0; bit < layout.team_bits; bit++) total[c] += __shfl_xor_sync(kAllLanes, total[c], 1 << bit);
-    if (has_work && layout.lane() == 0) {
-      store(out, (part * call.rows * call.heads + row_head) * call.outputs + c, total[c] / Real(call.trees));
-    }
+  for (int k = 0; k < kTrees; k++) live += subtree + k * teams < all.per_head;
+  Walker<T, kSlots, false> walker(all, in, {}, row_head * all.per_head + subtree, teams, rows.parts * all.per_row,
+                                  true);
+  Real leaves[kMixOutputs][kLaneSlots];
+  Runs held = {walker.leaf_number(head * all.per_head + subtree), teams * kSlots, live};
+  load_by_output<kSlots, kTrees>(known_wide<Real>(in.leaves), call.outputs, held, Real(1) / Real(call.trees), leaves);
+
+  int64_t at = group * call.rows * call.heads + row_head;
+  for (int step = 0; step < rows.steps; step++, at += rows.parts * call.heads) {
+    Real reach[kLaneSlots];
+    walker.fetch(step < steps ? live : 0);
+    walker.walk_and_move_on(reach);
+    with_outputs(call.outputs, [&](auto count) {
+      constexpr int kCount = decltype(count)::value;
+      Real total[kCount] = {};
+      NF_UNROLL
+      for (int i = 0; i < kCount * kLaneSlots; i++) {
+        int slot = i / kCount, c = i % kCount;
+        total[c] += reach[slot] * leaves[c][slot];
+      }
+      NF_UNROLL
+      for (int bit = 0; bit < 5; bit++) {
+        if (bit == groups.bits) break;
+        NF_UNROLL
+        for (int c = 0; c < kCount; c++) total[c] += __shfl_xor_sync(kAllLanes, total[c], 1 << bit);
+      }
+      Runs written = {at * kCount, 0, lane == 0 && step < steps};
+      with_pointer<Real>(out, [&](auto* data) { store_runs<kCount, 1>(data, written, total); });
+    });
   }
 }
 
-// A team keeps one subtree, with its leaves and their gradients in registers, and takes every `parts`-th row.
-template <class T>
-__global__ void __launch_bounds__(kThreads)
-    mix_gradient_kernel(Layout layout, Buffer grad, Mixture in, Mixture grads, int64_t parts) {
+// A lane's shallow trees are the same tree in several rows.
+template <class T, int kSlots>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
+    mix_gradient_kernel(Subtrees all, Parts rows, Buffer grad, Mixture in, Mixture grads) {
   using Real = RealOf<T>;
-  const Call& call = layout.call;
-  int64_t subtree = layout.team() % layout.per_row;
-  int64_t part = layout.team() / layout.per_row;
-  int64_t head = subtree / layout.per_head;
-  int64_t at = layout.first_leaf(subtree) * call.outputs;
+  constexpr int kTrees = kLaneSlots / kSlots;
+  const Call& call = all.call;
+  int64_t first = thread_number() >> all.team_bits;
+  int64_t row_head = first / all.per_head;
+  int64_t part = first / all.per_row;
+  int64_t apart = rows.parts * all.per_row;
+  int steps = rows.steps_of(part);
+  Walker<T, kSlots, true> walker(all, in, grads, first, apart, kTrees * apart, steps > 0);
+
+  Real leaves[kMixOutputs][kSlots];
+  Real total[kMixOutputs][kSlots] = {};
+  Runs held = {walker.leaf_number(first - part * all.per_row), 0, 1};
+  load_by_output<kSlots, 1>(known_wide<Real>(in.leaves), call.outputs, held, Real(1), leaves);
+
   Real share = Real(1) / Real(call.trees);
-
-  Real leaves[2][kMixOutputs];
-  Real total[2][kMixOutputs] = {};
-  NF_UNROLL
-  for (int i = 0; i < 2 * kMixOutputs; i++) {
-    int side = i / kMixOutputs, c = i % kMixOutputs;
-    leaves[side][c] = c < call.outputs ? static_cast<const Real*>(in.leaves.data)[at + side * call.outputs + c] : 0;
+  Runs runs = {row_head, rows.parts * call.heads, steps};
+  for (int step = 0; step < rows.steps; step += kTrees) {
+    Real g[kMixOutputs][kTrees];
+    Real reach[kLaneSlots];
+    auto for_each_term = [&](auto add) {
+      NF_UNROLL
+      for (int c = 0; c < kMixOutputs; c++) {
+        if (c > 0 && c >= int(call.outputs)) break;
+        NF_UNROLL
+        for (int i = 0; i < kLaneSlots; i++) add(c, i, g[c][i / kSlots]);
+      }
+    };
+    walker.fetch(runs.live);
+    load_by_output<1, kTrees>(grad, call.outputs, runs, share, g);
+    walker.walk_and_move_on(reach, [&](Real* value) {
+      for_each_term([&](int c, int i, Real g) { value[i] += g * leaves[c][i % kSlots]; });
+    });
+    for_each_term([&](int c, int i, Real g) { total[c][i % kSlots] += g * reach[i]; });
+    runs.first += kTrees * runs.apart;
+    runs.live -= kTrees;
   }
-
-  for (int64_t first = 0; first < call.rows; first += parts) {
-    int64_t row = first + part;
-    bool live = part < parts && row < call.rows;
-    Real g[kMixOutputs];
-    Real value[2] = {};
-    Real reach[2];
-    NF_UNROLL
-    for (int c = 0; c < kMixOutputs; c++) {
-      g[c] = live && c < call.outputs ? load<Real>(grad, (row * call.heads + head) * call.outputs + c) * share : 0;
-      value[0] += g[c] * leaves[0][c];
-      value[1] += g[c] * leaves[1][c];
-    }
-    walk_subtree<T, true>(layout, in, grads, row * layout.per_row + subtree, live, value, reach);
-    NF_UNROLL
-    for (int c = 0; c < kMixOutputs; c++) {
-      total[0][c] += reach[0] * g[c];
-      total[1][c] += reach[1] * g[c];
-    }
+  if (grads.leaves.data && thread_number() < apart << all.team_bits) {
+    store_by_output<kSlots>(grads.leaves, call.outputs, thread_number() * kSlots, total);
   }
+}
 
-  if (!grads.leaves.data || part >= parts) return;
-  at += part * (layout.per_row << layout.levels) * call.outputs;
-  NF_UNROLL
-  for (int i = 0; i < 2 * kMixOutputs; i++) {
-    int side = i / kMixOutputs, c = i % kMixOutputs;
-    if (c < call.outputs) store(grads.leaves, at + side * call.outputs + c, total[side][c]);
-  }
+// Calls body(T(), slots), where a lane holds slots::value slots of a tree.
+template <class Body>
+void with_walker(DType dtype, int depth, Body body) {
+  with_element(dtype, [&](auto element) {
+    if (depth == 1) return body(element, std::integral_constant<int, 2>());
+    if (depth == 2) return body(element, std::integral_constant<int, 4>());
+    body(element, std::integral_constant<int, kLaneSlots>());
+  });
 }
 
 template <bool kGrad>
-void launch_reach(Layout layout, Mixture in, Mixture grads, Buffer reach, Stream stream) {
-  with_element(in.logits.dtype, [&](auto element) {
-    int64_t threads = layout.call.rows * layout.per_row << layout.team_bits;
-    launch_threads(reach_kernel<decltype(element), kGrad>, threads, stream, layout, in, grads, reach);
+void launch_reach(Subtrees all, Mixture in, Mixture grads, Buffer reach, Stream stream) {
+  with_walker(in.logits.dtype, all.call.depth, [&](auto element, auto slots) {
+    constexpr int kSlots = decltype(slots)::value;
+    int64_t threads = int64_t(1) << (all.subtree_bits + all.team_bits);
+    int64_t trees = all.call.rows * all.call.heads * all.call.trees;
+    Parts rows(trees, parts_to_fill(8, threads, stream), kLaneSlots / kSlots);
+    launch_threads(reach_kernel<decltype(element), kSlots, kGrad>, threads * rows.parts, stream, all, rows, in, grads,
+                   reach);
   });
 }
 
 }  // namespace
 
 void reach_forward(Buffer logits, Buffer roots, Buffer out, Call call, int64_t nodes, Stream stream) {
-  launch_reach<false>(Layout(call, nodes), {logits, {}, roots}, {}, out, stream);
+  launch_reach<false>(Subtrees(call, nodes), {logits, {}, roots}, {}, out, stream);
 }
 
 void reach_backward(Buffer grad, Buffer logits, Buffer roots, Buffer dlogits, Buffer droots, Call call, int64_t nodes,
                     Stream stream) {
-  launch_reach<true>(Layout(call, nodes), {logits, {}, roots}, {dlogits, {}, droots}, grad, stream);
+  launch_reach<true>(Subtrees(call, nodes), {logits, {}, roots}, {dlogits, {}, droots}, grad, stream);
 }
 
 void mix_forward(Mixture in, Buffer out, Call call, Scratch scratch, Stream stream) {
-  Layout layout(call);
-  int64_t threads = call.rows * call.heads << layout.team_bits;
-  // With a warp's worth of parts, its small teams read neighbouring trees and not distant rows.
-  int64_t parts = std::max(parts_to_fill(threads, layout.per_head, stream),
-                           std::min<int64_t>(32 >> layout.team_bits, layout.per_head));
-  with_element(in.logits.dtype, [&](auto element) {
-    using T = decltype(element);
-    sum_in_parts<RealOf<T>>(out, call.rows * call.heads * call.outputs, parts, scratch, stream, [&](Buffer partial) {
-      launch_threads(mix_kernel<T>, threads * parts, stream, layout, in, partial, parts);
-    });
+  Subtrees all(call);
+  Groups groups(all);
+  int64_t threads = call.heads * groups.per_head << groups.bits;
+  Parts rows(call.rows, parts_to_fill(6, threads, stream), 1);
+  with_walker(in.logits.dtype, call.depth, [&](auto element, auto slots) {
+    auto kernel = mix_kernel<decltype(element), decltype(slots)::value>;
+    sum_in_parts<RealOf<decltype(element)>>(
+        out, call.rows * call.heads * call.outputs, groups.per_head, scratch, stream,
+        [&](Buffer partial) { launch_threads(kernel, threads * rows.parts, stream, all, groups, rows, in, partial); });
   });
 }
 
 void mix_backward(Buffer grad, Mixture in, Mixture grads, Call call, Scratch scratch, Stream stream) {
-  Layout layout(call);
-  int64_t threads = layout.per_row << layout.team_bits;
-  int64_t parts = parts_to_fill(threads, call.rows, stream);
-  with_element(in.logits.dtype, [&](auto element) {
-    using T = decltype(element);
-    sum_in_parts<RealOf<T>>(grads.leaves, 2 * threads * call.outputs, parts, scratch, stream, [&](Buffer partial) {
+  Subtrees all(call);
+  int64_t threads = all.per_row << all.team_bits;
+  int64_t count = (all.per_row << all.levels) * call.outputs;
+  with_walker(in.logits.dtype, call.depth, [&](auto element, auto slots) {
+    constexpr int kSlots = decltype(slots)::value;
+    auto kernel = mix_gradient_kernel<decltype(element), kSlots>;
+    // Each part writes a sum for every leaf, so the more leaves a lane holds, the fewer parts.
+    Parts rows(call.rows, parts_to_fill(2 * kLaneSlots / kSlots, threads, stream), 4);
+    sum_in_parts<RealOf<decltype(element)>>(grads.leaves, count, rows.parts, scratch, stream, [&](Buffer partial) {
       Mixture written = {grads.logits, partial, grads.roots};
-      launch_threads(mix_gradient_kernel<T>, threads * parts, stream, layout, grad, in, written, parts);
+      launch_threads(kernel, threads * rows.parts, stream, all, rows, grad, in, written);
     });
   });
 }

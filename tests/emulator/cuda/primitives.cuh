@@ -7,6 +7,7 @@
 #include "tensor_cores.h"
 
 #define NF_UNROLL
+#define NF_UNROLL_TWICE
 #undef NF_INLINE
 #define NF_INLINE inline
 
@@ -24,6 +25,12 @@ void start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t s
 }
 
 inline void fail_assertion(const char* message) { emulator::fail(message); }
+
+template <class T, class From>
+T& aligned_as(From* pointer) {
+  if (uintptr_t(pointer) % alignof(T)) emulator::abort_kernel("misaligned access");
+  return *reinterpret_cast<T*>(pointer);
+}
 
 inline char* shared_memory() { return emulator::shared_bytes_at(0, 0); }
 inline uint32_t shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory(); }
