@@ -29,6 +29,8 @@ struct TorchNames {
   PyObject* dtypes[std::size(kDTypes)];
   PyObject* data_ptr = PyUnicode_InternFromString("data_ptr");
   PyObject* dtype = PyUnicode_InternFromString("dtype");
+  PyObject* itemsize = PyUnicode_InternFromString("itemsize");
+  PyObject* new_empty = PyUnicode_InternFromString("new_empty");
   PyObject* is_contiguous = PyUnicode_InternFromString("is_contiguous");
 
   TorchNames() {
@@ -52,6 +54,13 @@ inline bool require_same_gates() {
   if (built.equal(wanted)) return true;
   pybind11::str message("the kernels were built with the gates {} of csrc/gates.h, and backends/gates.py has {}");
   throw std::runtime_error(std::string(message.format(built, wanted)));
+}
+
+// Unlike object.attr(name)(argument), this makes no bound method and no tuple.
+inline pybind11::object call_method(pybind11::handle object, PyObject* name, pybind11::handle argument = {}) {
+  PyObject* result = PyObject_CallMethodObjArgs(object.ptr(), name, argument.ptr(), nullptr);
+  if (!result) throw pybind11::error_already_set();
+  return pybind11::reinterpret_steal<pybind11::object>(result);
 }
 
 // A plain struct from a tuple of its fields.
@@ -100,8 +109,9 @@ struct type_caster<nf::Buffer> {
   bool load(handle source, bool) {
     if (source.is_none()) return true;
     const auto& names = nf::TorchNames::get();
-    if (!source.attr(names.is_contiguous)().cast<bool>()) throw value_error("kernels take contiguous tensors");
-    value.data = reinterpret_cast<void*>(source.attr(names.data_ptr)().cast<uintptr_t>());
+    if (!nf::call_method(source, names.is_contiguous).cast<bool>())
+      throw value_error("kernels take contiguous tensors");
+    value.data = reinterpret_cast<void*>(nf::call_method(source, names.data_ptr).cast<uintptr_t>());
     // Null stands for None, so a tensor whose storage was freed must not get through.
     if (!value.data && source.attr("numel")().cast<int64_t>() > 0) throw value_error("a tensor has no storage");
     value.dtype = source.attr(names.dtype).cast<nf::DType>();
@@ -126,9 +136,11 @@ struct type_caster<nf::Scratch> {
 
   bool load(handle source, bool) {
     value.allocate = [this, source](int64_t bytes) {
-      handle byte = nf::TorchNames::get().dtypes[int(nf::DType::kUInt8)];
-      taken_.push_back(source.attr("new_empty")(bytes, arg("dtype") = byte));
-      return taken_.back().cast<nf::Buffer>().data;
+      // In the tensor's own dtype, since a keyword argument would double the cost of the call.
+      const auto& names = nf::TorchNames::get();
+      auto size = source.attr(names.itemsize).cast<int64_t>();
+      taken_.push_back(nf::call_method(source, names.new_empty, int_((bytes + size - 1) / size)));
+      return reinterpret_cast<void*>(nf::call_method(taken_.back(), names.data_ptr).cast<uintptr_t>());
     };
     return true;
   }

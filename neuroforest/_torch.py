@@ -10,6 +10,7 @@ PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 
 AnyBatchNorm = torch.nn.modules.batchnorm._BatchNorm
 any_requires_grad = torch._C._any_requires_grad
+may_autocast_cpu_or_cuda = torch._C._is_any_autocast_enabled  # it overlooks other devices, such as MPS
 is_zero_without_storage = Tensor._is_zerotensor
 
 

@@ -61,7 +61,10 @@ _request = _Request()
 
 def requested_backend() -> str:
     """What the user asked for in this thread: a back end, or "auto"."""
-    return _request.name or _checked(os.environ.get("NEUROFOREST_BACKEND") or AUTOMATIC, "NEUROFOREST_BACKEND")
+    if name := _request.name:
+        return name
+    name = os.environ.get("NEUROFOREST_BACKEND")
+    return _checked(name, "NEUROFOREST_BACKEND") if name else AUTOMATIC
 
 
 @contextmanager

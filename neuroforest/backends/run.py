@@ -51,23 +51,19 @@ class Run:
         return tuple.__new__(self.operation.arguments, inputs)
 
     def _launch(self, direction: str, kernel: Callable[..., Any], first: Tensor, *arguments: Any) -> Any:
+        if first.is_cuda and first.get_device() != torch.cuda.current_device():
+            with torch.cuda.device_of(first):  # unlike cudaSetDevice, this makes no context on the way back
+                return self._launch(direction, kernel, first, *arguments)
         if not log.isEnabledFor(DEBUG):
-            return _on_device(kernel, first, arguments)
+            return _without_autocast(kernel, first, arguments)
         with self.tracing() as trace:
-            result = _on_device(kernel, first, arguments)
+            result = _without_autocast(kernel, first, arguments)
         what = f"{self.operation.name} {direction}, {first.dtype} on {first.device}, {self.call}"
         log.debug("%s: %s back end; %s", what, self.backend, trace)
         return result
 
     def tracing(self) -> AbstractContextManager[Trace]:
         return tracing(package_of(self.backend).load().native())
-
-
-def _on_device(kernel: Callable[..., Any], first: Tensor, arguments: Sequence[Any]) -> Any:
-    if first.is_cuda and first.get_device() != torch.cuda.current_device():
-        with torch.cuda.device_of(first):  # unlike cudaSetDevice, this makes no context on the way back
-            return _without_autocast(kernel, first, arguments)
-    return _without_autocast(kernel, first, arguments)
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import overload
 import torch
 from torch import Tensor
 
-from neuroforest._torch import cuda_matmul_precision
+from neuroforest._torch import cuda_matmul_precision, may_autocast_cpu_or_cuda
 
 ALIGNMENT = 16  # bytes: a GPU's widest load
 
@@ -22,13 +22,10 @@ def allows_tf32(dtype: torch.dtype) -> bool:
 
 def autocast_device(tensor: Tensor) -> str | None:
     """The tensor's type of device, if autocast is on there."""
-    if tensor.is_cpu:
-        device = "cpu"
-    elif tensor.is_cuda:
-        device = "cuda"
-    elif not torch.amp.is_autocast_available(device := tensor.device.type):
+    if (tensor.is_cpu or tensor.is_cuda) and not may_autocast_cpu_or_cuda():
         return None
-    return device if torch.is_autocast_enabled(device) else None
+    device = tensor.device.type
+    return device if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device) else None
 
 
 @overload

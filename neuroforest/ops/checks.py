@@ -51,11 +51,14 @@ def check_floats(names: Sequence[str], tensors: Sequence[Any], optional: Sequenc
     """Check that the tensors share a device and a floating dtype. Returns autocast's dtype where it applies."""
     first = tensors[0]
     check_tensor(names[0], first)
-    device = autocast_device(first)
-    autocast = torch.get_autocast_dtype(device) if device and first.dtype in AUTOCAST_DTYPES else None
-    for name, tensor in zip(names, tensors):
+    dtype, device, autocast_on = first.dtype, first.device, autocast_device(first)
+    autocast = torch.get_autocast_dtype(autocast_on) if autocast_on and dtype in AUTOCAST_DTYPES else None
+    check_float(names[0], first, names[0], first, autocast is not None)
+    for place in range(1, len(tensors)):
+        name, tensor = names[place], tensors[place]
         if tensor is not None or name not in optional:
             check_tensor(name, tensor)
-            check_float(name, tensor, names[0], first, autocast is not None)
-            check_device(name, tensor, names[0], first)
+            if tensor.dtype != dtype or tensor.device != device:
+                check_float(name, tensor, names[0], first, autocast is not None)
+                check_device(name, tensor, names[0], first)
     return autocast

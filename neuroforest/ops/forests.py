@@ -152,13 +152,13 @@ def forest(
     """
     names = ("x", "weight", "bias", "leaves", "tree_weights")
     autocast = check_floats(names, (x, weight, bias, leaves, tree_weights), _OPTIONAL)
-    nodes = (*leaves.shape[:-2], _check_leaves(leaves, allow_heads=True) - 1)
-    if x.dim() == 0:
+    nodes, x_shape = (*leaves.shape[:-2], _check_leaves(leaves, allow_heads=True) - 1), x.shape
+    if not x_shape:
         raise ValueError("x must have shape [..., features], got a scalar")
-    check_shape("weight", weight, (*nodes, x.shape[-1]), "[trees, leaves - 1, features of x]")
+    check_shape("weight", weight, (*nodes, x_shape[-1]), "[trees, leaves - 1, features of x]")
     if bias is not None:
         check_shape("bias", bias, nodes, "[trees, leaves - 1]")
-    batch = x.shape[:-1]
+    batch = x_shape[:-1]
     tensors = (_as_rows(x, batch), weight, bias, leaves, _weight_rows(tree_weights, batch, leaves))
     return _as_batch(_forest(tensors, gate_number(gate), bool(per_tree), autocast), batch)
 

@@ -20,6 +20,7 @@ FEWEST_ROWS, MOST_ROWS = 7, 4099
 FEWEST_LEAVES, MOST_LEAVES = 128, 1 << 15  # in all trees
 MOST_GROUPS = 5
 MOST_GROUPED_PRODUCTS = 1 << 30
+MOST_GRADIENT_SCALE = 256
 MOST_TERMS = 1024  # in a logit that must stay exact
 
 
@@ -92,6 +93,17 @@ def _from_logits(draw: Draw, call: ForestCall) -> list[Tensor]:
 
 def _oblivious(draw: Draw, call: ForestCall) -> list[Tensor]:
     return [draw.normal(call.rows, call.trees, call.depth) / 2, *_mixing(draw, call, [call.trees])]
+
+
+def gradient_scale(call: Any) -> float:
+    """A power of two that keeps gradients within fp16's range, as a loss scaler would.
+
+    A mean over trees shrinks them, and a sum over outputs grows them.
+    """
+    if not isinstance(call, ForestCall):
+        return 1
+    trees = 1 if call.per_tree else min(call.trees, MOST_GRADIENT_SCALE)
+    return 2.0 ** (trees.bit_length() - 1 - call.outputs.bit_length() // 2)
 
 
 def _reduce_partition(call: PartitionCall) -> PartitionCall:

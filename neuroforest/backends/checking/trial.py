@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends.checking.compare import NODE_AXES, errors
-from neuroforest.backends.checking.samples import SAMPLERS, Draw
+from neuroforest.backends.checking.samples import SAMPLERS, Draw, gradient_scale
 from neuroforest.backends.interface import Tensors
 from neuroforest.backends.operations import Operation
 from neuroforest.backends.run import Run
@@ -95,8 +95,10 @@ class Trial:
     def gradients(self) -> tuple[Tensor, Tensor]:
         """For the output: of the distinct rows on the CPU, and of all rows on the device."""
         shape = self.exact_output.shape
-        grad = self.draw.normal(*shape) if self.dtype.is_floating_point else self.draw.integers(0, 256, *shape)
-        grad = grad.to(self.dtype)
+        if self.dtype.is_floating_point:
+            grad = (self.draw.normal(*shape) * gradient_scale(self.reference.call)).to(self.dtype)
+        else:
+            grad = self.draw.integers(0, 256, *shape).to(self.dtype)
         return grad, self._placed(grad, True)
 
     def results(self, backend: str, wanted: Wanted) -> Iterator[tuple[str | None, Tensor, Tensor]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -41,6 +42,7 @@ class NativeForest(NamedTuple):
     outputs: int
 
 
+@lru_cache
 def _native_forest(splits: Splits, call: ForestCall, mixes: bool) -> NativeForest:
     """Without leaves to mix, each tree's reach is its output."""
     rows, features, heads, trees, depth, outputs, gate, per_tree, _ = call
@@ -54,13 +56,14 @@ def _widen(tensors: Tensors) -> list[Any]:
 
 
 def forward(splits: Splits, inputs: Inputs, call: ForestCall, shape: Sequence[int], kept: Kept) -> Tensor:
-    first, *others = _widen(inputs)
+    values = _widen(inputs)
+    first = values[0]
     forest, out = _native_forest(splits, call, inputs.leaves is not None), first.new_empty(shape)
     logits = None
     if kept is not None and (size := native.forest_kept_size(forest, first.element_size())):
         logits = first.new_empty(size)
         kept.append(logits)
-    native.forest_forward(forest, (first, *others, out), logits, kept is None, out, launch())
+    native.forest_forward(forest, (*values, out), logits, kept is None, out, launch())
     return out if inputs.x is first or call.autocast is not None else out.to(inputs.x.dtype)
 
 
