@@ -1,7 +1,7 @@
 """One kernel variant beside the reference, which runs on the CPU in fp64."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
@@ -13,15 +13,15 @@ from neuroforest.backends.checking.samples import SAMPLERS, Draw, gradient_scale
 from neuroforest.backends.interface import Tensors
 from neuroforest.backends.operations import Operation
 from neuroforest.backends.run import Run
-from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tensors import allows_tf32
 
 # Several times what rounding gives. Integers must be exact.
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 4e-5, torch.float16: 4e-3, torch.bfloat16: 2e-2}
 # Where rows are independent, a trial repeats this many, which keeps the reference small. No tile divides a prime.
 DISTINCT_ROWS = 31
-# A lone number can cancel to nearly zero, and then has no scale. Trials are pooled until each result has this many.
-FEWEST_COMPARED = 16
+# A result can cancel to nearly zero by chance, and then its rounding looks large. So a failed trial is pooled with
+# further ones: its error stays in the pool, and they give it the right scale.
+MOST_TRIALS = 6
 
 # What is asked of the kernels: the output alone, the output with backward to follow, or these gradients.
 Wanted = Literal["inference", "forward"] | tuple[bool, ...]
@@ -122,24 +122,19 @@ def _times_rows(tensor: Tensor, factors: Tensor) -> Tensor:
 
 
 def compare(variant: Variant, backend: str, device: torch.device, wanted: Wanted) -> Outcome:
-    found: dict[str | None, list[Tensor]] = defaultdict(list)
-    exact: dict[str | None, list[Tensor]] = defaultdict(list)
-    seed, trials = 0, 1
+    pools: dict[str | None, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     with unobserved():
-        while seed < trials:
-            for name, ours, theirs in Trial(variant, device, seed).results(backend, wanted):
-                found[name].append(ours)
-                exact[name].append(theirs)
-                trials = max(trials, divide_up(FEWEST_COMPARED, theirs.numel() or FEWEST_COMPARED))
-            seed += 1
-        error, name = max(
-            ((_error(variant.operation, name, found[name], exact[name]), name) for name in found), key=lambda e: e[0]
-        )
-    rounds = found[name][0].is_floating_point()
-    tolerance = max(TOLERANCES[dtype] for dtype in variant.precisions()) if rounds else 0
+        for seed in range(MOST_TRIALS):
+            for name, found, exact in Trial(variant, device, seed).results(backend, wanted):
+                pools[name].append((found.cpu(), exact))
+            outcome = max((_judge(variant, name, pool) for name, pool in pools.items()), key=lambda each: each.error)
+            if outcome.passed:
+                break
+    return outcome
+
+
+def _judge(variant: Variant, name: str | None, pool: list[tuple[Tensor, Tensor]]) -> Outcome:
+    found, exact = map(torch.stack, zip(*pool))
+    error = max(errors(found, exact, NODE_AXES.get((variant.operation.name, name or ""))))
+    tolerance = max(TOLERANCES[dtype] for dtype in variant.precisions()) if found.is_floating_point() else 0
     return Outcome(f"the gradient of {name}" if name else "the output", error, tolerance)
-
-
-def _error(operation: Operation, name: str | None, found: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
-    node_axis = NODE_AXES.get((operation.name, name or ""))
-    return max(errors(torch.stack(list(found)), torch.stack(list(exact)), node_axis))

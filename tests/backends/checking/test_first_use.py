@@ -144,6 +144,22 @@ def test_the_users_data_and_random_numbers_play_no_part():
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(rows=67, features=3, trees=120, depth=1, outputs=1, gate="hard", dtype=torch.bfloat16),
+        Case(rows=7, features=0, trees=1, depth=1, outputs=1, dtype=torch.bfloat16),
+        Case("forest_from_logits", rows=7, trees=4000, depth=2, outputs=20, dtype=torch.float16),
+        Case(rows=1100, features=300, trees=1, depth=1, outputs=3000, gate="smoothstep", dtype=torch.float16),
+    ],
+    ids=["sums that cancel", "single numbers", "the bottom of fp16's range", "its top"],
+)
+def test_no_false_alarm(case, checks):
+    with no_warning():
+        case.results(case.inputs())
+    assert checks.call_count == 2
+
+
 def test_the_switch_takes_0_or_1(monkeypatch):
     monkeypatch.setenv(first_use.SWITCH, "off")
     with pytest.raises(ValueError, match="NEUROFOREST_CHECK must be 0 or 1"):
