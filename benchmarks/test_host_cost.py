@@ -6,6 +6,9 @@ import torch
 from benchmarks.harness import Bench
 from benchmarks.shapes import Shape, make_inputs
 from neuroforest import ops
+from neuroforest.backends.checking import first_use
+from neuroforest.backends.operations import FOREST
+from neuroforest.backends.run import Run
 
 SMALLEST = Shape(1, 1, 1, 1, 1)
 
@@ -15,3 +18,13 @@ SMALLEST = Shape(1, 1, 1, 1, 1)
 def test_host_cost(bench: Bench, autograd: str, dtype: torch.dtype) -> None:
     inputs = make_inputs(SMALLEST, dtype, bench.device)
     bench(ops.forest, *(tensor.requires_grad_(autograd == "recording") for tensor in inputs))
+
+
+@pytest.mark.wide
+def test_checked_before(bench: Bench, dtype: torch.dtype, monkeypatch: pytest.MonkeyPatch) -> None:
+    """All that the check at first use adds to later calls, a hundred times over. No kernel runs."""
+    monkeypatch.setenv(first_use.SWITCH, "0")  # the first call is then remembered as right, on any device
+    monkeypatch.setattr(first_use, "_trusted", {})
+    tensors = (*make_inputs(SMALLEST, dtype, bench.device), None)
+    run = Run(FOREST, "cuda", tensors, (0, False, None))
+    bench(lambda: [first_use.trusted(run, "auto", tensors, "forward") for _ in range(100)])
