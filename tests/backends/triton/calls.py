@@ -1,8 +1,12 @@
 """Calls of the ops that are made only for the kernels that they launch."""
 
+import os
+from unittest.mock import patch
+
 import torch
 
 from neuroforest import ops
+from neuroforest.backends.checking import first_use, samples, trial
 
 
 def _backward(out):
@@ -30,3 +34,14 @@ def grouped_linear(rows, groups, inputs, outputs, dtype):
 
 def allocate_batch(batch, slots, links, dtype):
     _backward(ops.allocate_batch(_zeros(batch, slots, 32, dtype=dtype), torch.zeros(batch, links, dtype=torch.int64)))
+
+
+def after_its_check(call):
+    """The check at first use, made as small as it can be and always passed, and then the call."""
+    with (
+        patch.dict(os.environ, {first_use.SWITCH: "1"}),
+        patch.multiple(first_use, _trusted={}, _outcomes={}),
+        patch.object(samples, "MOST_LEAVES", 1),
+        patch.object(trial, "errors", lambda *arguments: [0]),
+    ):
+        call()

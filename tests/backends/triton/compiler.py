@@ -18,6 +18,7 @@ from types import SimpleNamespace
 import torch
 
 import neuroforest
+from neuroforest.backends.checking import first_use
 
 MULTIPROCESSORS = 132
 
@@ -106,6 +107,7 @@ def _compile_instead_of_launching(record, variants_only):
 def _serve(exchange):
     calls, architecture, variants_only = pickle.loads(Path(exchange).read_bytes())
     launched = []
+    os.environ[first_use.SWITCH] = "0"  # no kernel runs, so none would pass
     _pretend_card(architecture)
     _compile_instead_of_launching(lambda kernel: launched[-1].append(kernel), variants_only)
     with neuroforest.use_backend("triton"):

@@ -1,6 +1,7 @@
 """What Triton's interpreter cannot show: that the kernels compile well for real cards, and only once."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,7 @@ import torch
 pytest.importorskip("triton")
 
 from neuroforest.backends.triton import fused, tiles
-from tests.backends.triton.calls import allocate_batch, grouped_linear, infer, train
+from tests.backends.triton.calls import after_its_check, allocate_batch, grouped_linear, infer, train
 from tests.backends.triton.compiler import kernels_of
 from tests.backends.triton.machine_code import disassemble, miscompiled_products
 from tests.ops.forest.cases import OPS, Case
@@ -110,7 +111,6 @@ def families_of_calls(dtype):
 
 
 def test_the_kernels_of_a_small_call_are_those_of_a_large_one():
-    """The check at first use counts on this."""
     dtypes = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
     families = [family for dtype in dtypes for family in families_of_calls(dtype)]
     launched = iter(kernels_of([call for family in families for call in family], 90, variants_only=True))
@@ -123,3 +123,20 @@ def test_the_kernels_of_a_small_call_are_those_of_a_large_one():
             assert {kernel.name for kernel in large - kernels} <= {"add_later_sums"}, call  # for over 256 rows
         assert all("'enable_fp_fusion': True" in kernel.variant for kernel in large)
     assert names == KERNELS
+
+
+def test_the_check_at_first_use_launches_every_kernel_that_the_call_does():
+    base = Case(rows=130, trees=70, dtype=torch.bfloat16)
+    changes = [{}, {"per_tree": True}, {"per_tree": True, "depth": 1, "outputs": 1}, {"depth": 7, "trees": 5}]
+    cases = [replace(base, op=op, **change) for op in OPS for change in changes]
+    cases += [replace(base, heads=heads, trees=trees) for heads in (2, 9, 40) for trees in (1, 30)]
+    cases += [replace(base, heads=9, per_tree=True), replace(base, features=300)]
+    calls = [
+        *training(*cases),
+        *(partial(infer, replace(case, gate="hard")) for case in cases),
+        partial(grouped_linear, 600, 70, 20, 6, torch.bfloat16),
+        partial(allocate_batch, 600, 9, 3, torch.bfloat16),
+    ]
+    launched = kernels_of([*calls, *(partial(after_its_check, call) for call in calls)], 90, variants_only=True)
+    for call, alone, with_check in zip(calls, launched, launched[len(calls) :]):
+        assert set(Counter(with_check) - Counter(alone)) == set(alone), call
