@@ -4,16 +4,18 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import neuroforest
+from neuroforest.training.interrupts import unwinding_on_sigterm
 
 COMMANDS = {
     "train": "train a model on a table or an image set",
-    "predict": "write a saved model's predictions as CSV",
+    "predict": "write a saved model's predictions as CSV or Parquet",
     "info": "show versions, and which back end is in use and why",
     "check": "compare every kernel with the reference, and time it",
 }
-TRAIN_EXTRA = ("duckdb", "matplotlib", "pandas", "safetensors", "sklearn", "tqdm")
+TRAIN_EXTRA = ("duckdb", "matplotlib", "pandas", "PIL", "pyarrow", "safetensors", "scipy", "sklearn", "tqdm")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = parser.parse_args(argv[:1]).command
 
     try:
-        _load(command)(argv[1:])
+        run = _load(command)
+        with unwinding_on_sigterm() if command in ("train", "predict") else nullcontext():
+            run(argv[1:])
     except ModuleNotFoundError as error:
         if (error.name or "").split(".")[0] not in TRAIN_EXTRA:
             raise

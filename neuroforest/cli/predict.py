@@ -1,8 +1,6 @@
 """`neuroforest predict`."""
 
 import argparse
-import csv
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,51 +10,33 @@ import numpy as np
 import pandas as pd
 
 from neuroforest.cli.flags import add_format_flags, from_flags
+from neuroforest.cli.output import check_destination, write_predictions
 from neuroforest.reading.sources import column_index, is_table_file, later_format, locate, read_arrays
 from neuroforest.reading.tables import FileFormat, open_table
 from neuroforest.training.columns import NumberColumn, TableEncoder
-from neuroforest.training.predictor import Predictor
-
-_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+from neuroforest.training.predictor import DESCRIPTION_FILE, WEIGHTS_FILE, Predictor
 
 
 def run(argv: list[str]) -> None:
-    purpose = "Write a saved model's predictions as CSV on standard output, a line for each row."
+    purpose = "Write a saved model's predictions, a line for each row."
     parser = argparse.ArgumentParser("neuroforest predict", description=purpose, allow_abbrev=False)
     add = parser.add_argument
     add("folder", metavar="DIR", help="the folder that train wrote")
     add("data", metavar="DATA", help="rows like the training data; the target may be absent")
     add("--probabilities", action="store_true", help="add a column for each class")
     add("--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output; repeatable")
+    add("--out", type=Path, metavar="FILE", help="a .csv or .parquet file (default: CSV on standard output)")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     add_format_flags(parser)
     args = parser.parse_args(argv)
 
+    check_destination(args.out, [Path(args.data), Path(args.folder, DESCRIPTION_FILE), Path(args.folder, WEIGHTS_FILE)])
     predictor = Predictor.load(args.folder, args.device)
     classes = predictor.encoder.classes
     if args.probabilities and classes is None:
         raise ValueError("--probabilities needs a classifier, and this model does regression")
     batches = _predict_table(predictor, args) if is_table_file(args.data) else _predict_arrays(predictor, args)
-
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    for number, (kept, outputs) in enumerate(batches):
-        columns = [(name, column.fillna("").map(inert)) for name, column in kept.items()]
-        if classes is None:
-            columns.append(("prediction", [f"{value:.10g}" for value in outputs.tolist()]))
-        else:
-            columns.append(("prediction", np.array([inert(str(label)) for label in classes])[outputs.argmax(axis=1)]))
-            if args.probabilities:
-                columns += [(f"probability {label}", np.char.mod("%.6g", p)) for label, p in zip(classes, outputs.T)]
-        if number == 0:
-            writer.writerow(inert(name) for name, _ in columns)
-        writer.writerows(zip(*(values for _, values in columns)))
-    sys.stdout.flush()
-
-
-def inert(text: str) -> str:
-    """`text`, behind an apostrophe if a spreadsheet would run it as a formula."""
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _PLAIN_NUMBER.fullmatch(text)
-    return "'" + text if is_formula else text
+    write_predictions(batches, classes, args.out, probabilities=args.probabilities)
 
 
 def _predict_arrays(predictor: Predictor, args: argparse.Namespace) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
