@@ -25,7 +25,9 @@ def autocast_device(tensor: Tensor) -> str | None:
     if (tensor.is_cpu or tensor.is_cuda) and not may_autocast_cpu_or_cuda():
         return None
     device = tensor.device.type
-    return device if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device) else None
+    # The compiler of torch 2.11 cannot trace the proper question.
+    has_autocast = device != "meta" if torch.compiler.is_compiling() else torch.amp.is_autocast_available(device)
+    return device if has_autocast and torch.is_autocast_enabled(device) else None
 
 
 @overload
