@@ -19,7 +19,6 @@ from sklearn.utils import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from neuroforest.training.columns import holds_numbers
 from neuroforest.training.data import Dataset, Inputs
 from neuroforest.training.fit import fit
 from neuroforest.training.options import Options, option
@@ -173,16 +172,9 @@ def _weighted(dataset: Dataset, sample_weight: Any) -> Dataset:
 
 
 def _in_canonical_order(dataset: Dataset) -> Dataset:
-    """Sorted by content, so that the order of the rows does not change the model.
-
-    Copies of a row stay on one side of the validation split, unless the table is little but copies, or has only
-    categories: holding all copies out could then keep a whole category from training.
-    """
+    """Sorted by content, so that the order of the rows does not change the model."""
     inputs = dataset.inputs
     table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))
     hashes = pd.util.hash_pandas_object(table, index=False).to_numpy()
     labels, _ = pd.factorize(dataset.targets, sort=True)
-    has_numbers = any(holds_numbers(column) for _, column in table.items())
-    if has_numbers and len(np.unique(hashes)) * MOST_REPEATS >= len(dataset):
-        dataset = replace(dataset, groups=hashes)
     return dataset.take(np.lexsort((labels, hashes) if dataset.weights is None else (dataset.weights, labels, hashes)))

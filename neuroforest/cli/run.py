@@ -12,6 +12,7 @@ import torch
 from neuroforest.backends import backend_for
 from neuroforest.reading.labels import match_labels
 from neuroforest.reports.metrics import classification_metrics, model_metrics, regression_metrics
+from neuroforest.reports.overlap import overlap_metrics
 from neuroforest.reports.summary import listed, print_lines, summarize_data, summarize_result
 from neuroforest.training.data import Dataset, Rows
 from neuroforest.training.encoding import Encoder
@@ -42,13 +43,13 @@ def train(
     `out` gets the model, its metrics and its pictures. An unfinished run there is resumed.
     """
     processes = processes or Processes.alone()
-    test = dataset.test
+    test, test_set_given = dataset.test, dataset.test is not None
     if test is None:
         dataset, test = (dataset.take(index) for index in split(dataset, test_size, seed))
     encoder = fit_encoder(dataset, options)
     if test_size and not len(test):
         raise ValueError(
-            "no row can be held out: there are too few, or each class has only one row or group. "
+            "no row can be held out: there are too few, or each class has only one group or one row and its copies. "
             "Check the target, or pass --test-size 0"
         )
     test, label_metrics, notes = _with_known_labels(test, encoder)
@@ -76,6 +77,7 @@ def train(
         "seed": seed,
         "train_rows": len(dataset),
         "test_rows": len(test),
+        "test_set_given": test_set_given,
         "epochs": len(predictor.history),
         "best_epoch": best_epoch(predictor.history),
         "train_seconds": round(time.perf_counter() - start, 2),
@@ -87,7 +89,7 @@ def train(
         predictor.save(out)
     test_rows = test_rows and test_rows.placed(processes.device)
     scores = _scores(predictor, test, test_rows) if test_rows else {}
-    metrics |= scores
+    metrics |= scores | (overlap_metrics(dataset, test) if test_rows else {})
     if out:
         _finish_folder(out, predictor, test_rows, metrics)
     if verbose:

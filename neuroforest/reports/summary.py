@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neuroforest.reports.overlap import overlap_cautions
 from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder
 from neuroforest.training.data import Dataset
 from neuroforest.training.encoding import ArrayEncoder, Encoder
@@ -30,6 +31,7 @@ def summarize_result(metrics: dict[str, Any], scores: dict[str, Any], out: Path 
         for name, value in scores.items()
         if name not in ("classes", "confusion") and value is not None and np.size(value) <= 256
     ]
+    lines += [("caution", caution) for caution in overlap_cautions(metrics)]
     training = "{epochs} epochs in {train_seconds:.1f} s on the {backend} back end; kept epoch {best_epoch}"
     return [*lines, ("trained", training.format(**metrics)), *([("saved", str(out))] if out else [])]
 

@@ -12,6 +12,7 @@ import torch
 from tqdm import tqdm
 
 from neuroforest.training.checkpoint import checkpointed
+from neuroforest.training.copies import with_copies_grouped
 from neuroforest.training.data import Dataset, Layout, Rows
 from neuroforest.training.encoding import Encoder, as_table_or_array
 from neuroforest.training.global_state import CPU, deterministic_cudnn, seeded
@@ -42,7 +43,7 @@ def fit(
     device = processes.device
     encoder = encoder or fit_encoder(dataset, options)
     recipe = recipe_for(options)(options, encoder.task(len(dataset)))
-    rows = encoder.encode(dataset, training=True)
+    rows = encoder.encode(with_copies_grouped(dataset), training=True)  # no category's rate comes from a copy
     digest = checkpoint and _digest(rows)
     parts = split(dataset, recipe.options.validation, seed)
     rows, validation = (rows.take(torch.from_numpy(index)).placed(device) for index in parts)

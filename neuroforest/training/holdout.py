@@ -3,22 +3,31 @@
 import numpy as np
 import pandas as pd
 
+from neuroforest.training.copies import with_copies_grouped
 from neuroforest.training.data import Dataset
 
 
 def split(dataset: Dataset, size: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Indices of the rows kept and of those held out: a share of them if `size` is below 1, else a count.
 
-    Classes keep their proportions, groups stay whole, and no class loses its last row or group.
+    Classes keep their proportions, groups and the copies of a row stay whole, and no class loses its last row or group.
     """
     rows = len(dataset)
     wanted = round(size * rows) if size < 1 else int(size)
     if wanted >= rows > 1 and size >= 1:
         raise ValueError(f"cannot hold out {wanted:,} of {rows:,} rows")
-    groups = np.arange(rows) if dataset.groups is None else dataset.groups
+    if not size:
+        return np.arange(rows), np.arange(0)
+    groups = with_copies_grouped(dataset).groups
+    groups = np.arange(rows) if groups is None else groups
     _, first_rows, group_of_row, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    # One huge group, such as the rows of nothing but zeros, would decide the score alone. It stays for training.
+    huge = sizes > max(wanted / 2, 10 * np.median(sizes))
+    if size < 1:
+        wanted = round(size * sizes[~huge].sum())
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
-    classes = pd.Series(np.zeros(len(sizes)) if dataset.regression else dataset.targets[first_rows[shuffled]])
+    shuffled = shuffled[~huge[shuffled]]
+    classes = pd.Series(np.zeros(len(shuffled)) if dataset.regression else dataset.targets[first_rows[shuffled]])
     by_class = classes.groupby(classes)
     rank, count = by_class.cumcount().to_numpy(), by_class.transform("size").to_numpy()
 
@@ -27,4 +36,8 @@ def split(dataset: Dataset, size: float, seed: int) -> tuple[np.ndarray, np.ndar
     candidates = shuffled[spare][np.argsort(((rank + 0.5) / count)[spare], kind="stable")]
     rows_before = np.cumsum(sizes[candidates]) - sizes[candidates]
     held_out = np.isin(group_of_row, candidates[rows_before < wanted])
+    if not dataset.regression:  # a group counts as its first row's class, and may hold all the rows of another
+        labels = pd.factorize(dataset.targets)[0]
+        lost = np.flatnonzero(~np.isin(labels, labels[~held_out]))
+        held_out &= ~np.isin(group_of_row, group_of_row[lost[np.unique(labels[lost], return_index=True)[1]]])
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
