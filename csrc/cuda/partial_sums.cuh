@@ -17,7 +17,8 @@ struct CompensatedSum {
     lost += (rounded - (next - taken)) + (term - taken);
     rounded = next;
   }
-  NF_INLINE Real value() const { return isfinite(lost) ? rounded + lost : rounded; }
+  NF_INLINE Real correction() const { return isfinite(lost) ? lost : Real(0); }
+  NF_INLINE Real value() const { return rounded + correction(); }
 };
 
 // The threads of a block that share each sum, so that none waits for a long chain of loads: 4 waits up to 8,192
@@ -44,6 +45,11 @@ class Adders {
       auto part = [&](int i) { return i < parts ? first[i * stride] : Real(0); };
       return (part(0) + part(1)) + (part(2) + part(3));
     }
+    return unrounded_sum(first, stride, parts).value();
+  }
+
+  template <class Real>
+  NF_INLINE CompensatedSum<Real> unrounded_sum(const Real* first, int64_t stride, int parts) const {
     CompensatedSum<Real> total = {};
     int own = threadIdx.x >> (kThreadBits - bits_);
     const Real* next = first + own * stride;
@@ -66,7 +72,7 @@ class Adders {
       }
       __syncthreads();
     }
-    return total.value();
+    return total;
   }
 
  private:
@@ -80,13 +86,17 @@ class Adders {
   int bits_ = 0;  // log2 of the threads that share a sum
 };
 
-// `partial` holds `parts` runs of `count` numbers, but the last run stops after `last_count`.
+// `partial` holds `parts` runs of `count` numbers, but the last run stops after `last_count`. Sums that are to be added
+// further are not rounded: `out` then gets two runs, of the sums and of their corrections.
 template <class Real>
-__global__ void __launch_bounds__(kThreads)
-    add_parts(Adders adders, const Real* partial, int parts, int64_t count, int64_t last_count, Buffer out) {
+__global__ void __launch_bounds__(kThreads) add_parts(Adders adders, const Real* partial, int parts, int64_t count,
+                                                      int64_t last_count, bool is_final, Buffer out) {
   int64_t index = adders.index();
-  Real sum = adders.sum(partial + index, count, index < last_count ? parts : index < count ? parts - 1 : 0);
-  if (index < count && adders.leads()) store(out, index, sum);
+  int own_parts = index < last_count ? parts : index < count ? parts - 1 : 0;
+  CompensatedSum<Real> sum = adders.unrounded_sum(partial + index, count, own_parts);
+  if (index >= count || !adders.leads()) return;
+  store(out, index, is_final ? sum.value() : sum.rounded);
+  if (!is_final) store(out, count + index, sum.correction());
 }
 
 // Calls fill(buffer), which writes [parts, count] numbers, and leaves their sum over parts in `out`, if there is one.
@@ -101,12 +111,12 @@ void sum_in_parts(Buffer out, int64_t count, int64_t parts, Scratch& scratch, St
   while (parts > 1) {
     int64_t left = parts > kMostAtOnce ? divide_up(parts, kFolded) : 1;
     int64_t runs = divide_up(parts, left);
-    Buffer sums = left > 1 ? take(left) : out;
+    Buffer sums = left > 1 ? take(2 * left) : out;
     Adders adders(runs);
     launch_threads(add_parts<Real>, adders.threads(left * count), stream, adders, partial.as<const Real>(), int(runs),
-                   left * count, (parts - (runs - 1) * left) * count, sums);
+                   left * count, (parts - (runs - 1) * left) * count, left == 1, sums);
     partial = sums;
-    parts = left;
+    parts = left > 1 ? 2 * left : 1;
   }
 }
 

@@ -27,11 +27,12 @@ def test_every_part_is_added_once_in_either_thread_order(trees, dtype):
     assert torch.equal(found, mean_of(values, WIDE._replace(reverse=True)))
 
 
-def test_small_parts_are_not_lost_beside_large_ones():
-    values = torch.ones(2048, 1)
+@pytest.mark.parametrize("trees", [16, 2048, 8192])
+def test_small_parts_are_not_lost_beside_large_ones(trees):
+    values = torch.ones(trees, 1)
     values[0], values[-1] = 2.0**40, -(2.0**40)
     # Only the three ones that share a part with each large value are rounded away.
-    assert mean_of(values, WIDE).item() * 2048 == 2040
+    assert mean_of(values, WIDE).item() * trees == trees - 8
 
 
 def test_infinite_parts_stay_infinite():
