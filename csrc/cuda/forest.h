@@ -62,5 +62,6 @@ void oblivious_backward(Buffer grad, Mixture in, Mixture grads, Call call, Scrat
 void follow_splits(Buffer x, Buffer weight, Buffer bias, Buffer ends, Buffer shares, Call call, int64_t features,
                    Stream stream);
 void follow_logits(Buffer logits, Buffer ends, Buffer shares, Call call, bool oblivious, Stream stream);
+void retrace(Forest in, Buffer out, Call call, int64_t features, Stream stream);
 
 }  // namespace nf

@@ -39,6 +39,7 @@ void bind_forest(pybind11::module_& module) {
   module.def("oblivious_backward", &oblivious_backward);
   module.def("follow_splits", &follow_splits);
   module.def("follow_logits", &follow_logits);
+  module.def("retrace", &retrace);
 }
 
 }  // namespace nf

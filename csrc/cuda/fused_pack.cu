@@ -1,6 +1,6 @@
 // The start of the fused tier: from the caller's node order, dtypes and ragged edges to images.
-#include "cuda/elements.cuh"
 #include "cuda/fused_layout.cuh"
+#include "cuda/runs.cuh"
 
 namespace nf {
 namespace {
@@ -17,30 +17,18 @@ struct Piece {
 
 using Numbers = float[kPiece];
 
-// v[i] = from[first + i] for i from `begin` to before `end`, and 0 elsewhere. All the loads are in flight together.
-template <class T>
-NF_INLINE void read_as(const T* from, int64_t first, int begin, int end, Numbers& v) {
-  T raw[kPiece];
-  if (begin <= 0 && end >= kPiece && uintptr_t(from + first) % 16 == 0) {
-    uint4 words[sizeof raw / 16];
+// v[i] = tensor[first + i] for i from `begin` to before `end`, and 0 elsewhere. All the loads are in flight together.
+NF_INLINE void read(Buffer tensor, int64_t first, int begin, int end, Numbers& v) {
+  with_pointer<float>(tensor, [&](auto* from) {
+    using T = std::remove_pointer_t<decltype(from)>;
+    if (begin <= 0 && end >= kPiece && uintptr_t(from + first) % 16 == 0)
+      return load_runs<kPiece, 1>(from, {first, 0, 1}, v);
+    T raw[kPiece];
     NF_UNROLL
-    for (int i = 0; i < int(sizeof raw / 16); i++) words[i] = __ldg(reinterpret_cast<const uint4*>(from + first) + i);
-    memcpy(raw, words, sizeof raw);
+    for (int i = 0; i < kPiece; i++) raw[i] = i >= begin && i < end ? from[first + i] : T(0.f);
     NF_UNROLL
     for (int i = 0; i < kPiece; i++) v[i] = float(raw[i]);
-    return;
-  }
-  NF_UNROLL
-  for (int i = 0; i < kPiece; i++) raw[i] = i >= begin && i < end ? from[first + i] : T(0.f);
-  NF_UNROLL
-  for (int i = 0; i < kPiece; i++) v[i] = float(raw[i]);
-}
-
-NF_INLINE void read(Buffer from, int64_t first, int begin, int end, Numbers& v) {
-  if (from.dtype == DType::kBFloat16)
-    return read_as(static_cast<const __nv_bfloat16*>(from.data), first, begin, end, v);
-  if (from.dtype == DType::kFloat16) return read_as(static_cast<const __half*>(from.data), first, begin, end, v);
-  read_as(static_cast<const float*>(from.data), first, begin, end, v);
+  });
 }
 
 NF_INLINE void write_piece(const Tiling& t, char* images, int width, Piece piece, Numbers& v) {

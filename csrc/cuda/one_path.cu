@@ -1,17 +1,22 @@
 // Hard trees with no gradient: a row follows one path in each tree, and these kernels say where it ends.
-#include "cuda/elements.cuh"
 #include "cuda/forest.h"
-#include "cuda/launch.cuh"
+#include "cuda/partial_sums.cuh"
+#include "cuda/runs.cuh"
 
 namespace nf {
 namespace {
 
 constexpr int kDotLanes = 8;
 
+template <class Real>
+struct Path {
+  int64_t leaf;  // among those of all trees
+  Real share;    // of the mean, or NaN where a logit on the way was
+};
+
 // logit(level, node) gives the logit of a node by its breadth-first number.
 template <class Real, class Logit>
-NF_INLINE void follow(const Call& call, int64_t row, int64_t tree, bool writes, Buffer ends, Buffer shares,
-                      Logit logit) {
+NF_INLINE Path<Real> follow(const Call& call, int64_t tree, Logit logit) {
   int node = 1;  // counted from 1, a node's children are 2n and 2n + 1
   Real share = Real(1) / Real(call.trees);
   for (int level = 0; level < call.depth; level++) {
@@ -19,14 +24,18 @@ NF_INLINE void follow(const Call& call, int64_t row, int64_t tree, bool writes, 
     if (z != z) share = z;
     node = 2 * node + !(z > 0);
   }
-  if (!writes) return;
-  int64_t at = row * call.heads * call.trees + tree;
-  static_cast<int64_t*>(ends.data)[at] = ((tree - 1) * (1 << call.depth)) + node;
-  static_cast<Real*>(shares.data)[at] = share;
+  return {(tree - 1) * (1 << call.depth) + node, share};
 }
 
-// Eight lanes share a row and a tree. Neighbouring teams take the same tree, whose top then stays in cache.
-template <class T>
+template <class Real>
+NF_INLINE void write_path(Path<Real> path, Buffer ends, Buffer shares, int64_t index) {
+  static_cast<int64_t*>(ends.data)[index] = path.leaf;
+  static_cast<Real*>(shares.data)[index] = path.share;
+}
+
+// Eight lanes share a row and a tree, and each loads N numbers at a time, which must divide the features.
+// Neighbouring teams take the same tree, whose top then stays in cache.
+template <class T, int N>
 __global__ void __launch_bounds__(kThreads) follow_splits_kernel(Call call, const T* x, const T* weight, const T* bias,
                                                                  Buffer ends, Buffer shares, int64_t features) {
   using Real = RealOf<T>;
@@ -35,15 +44,28 @@ __global__ void __launch_bounds__(kThreads) follow_splits_kernel(Call call, cons
   bool live = team < call.rows * call.heads * call.trees;
   int64_t row = team % call.rows;
   int64_t tree = live ? team / call.rows : 0;
-  follow<Real>(call, row, tree, live && lane == 0, ends, shares, [&](int, int node) {
-    int64_t split = tree * ((1 << call.depth) - 1) + node;
+  int steps = int(divide_up<int64_t>(features / N - lane, kDotLanes));
+  int64_t root = tree * ((1 << call.depth) - 1);
+  x += row * features + lane * N;
+  weight += root * features + lane * N;
+  Path<Real> path = follow<Real>(call, tree, [&](int, int node) {
+    T own_bias = bias ? bias[root + node] : T(0.f);
+    const T* next_x = x;
+    const T* next_weight = weight + unsigned(node) * uint64_t(features);
     Real z = 0;
-    for (int64_t f = lane; f < features; f += kDotLanes) {
-      z += Real(x[row * features + f]) * Real(weight[split * features + f]);
+    NF_UNROLL_TWICE
+    for (int step = 0; step < steps; step++, next_x += kDotLanes * N, next_weight += kDotLanes * N) {
+      Real inputs[N], weights[N];
+      load_runs<N, 1>(next_x, {0, 0, 1}, inputs);
+      load_runs<N, 1>(next_weight, {0, 0, 1}, weights);
+      NF_UNROLL
+      for (int i = 0; i < N; i++) z += inputs[i] * weights[i];
     }
+    NF_UNROLL
     for (int stride = 1; stride < kDotLanes; stride *= 2) z += __shfl_xor_sync(kAllLanes, z, stride);
-    return bias ? z + Real(bias[split]) : z;
+    return z + Real(own_bias);
   });
+  if (live && lane == 0) write_path(path, ends, shares, row * call.heads * call.trees + tree);
 }
 
 template <class Real>
@@ -52,9 +74,58 @@ __global__ void __launch_bounds__(kThreads)
   int64_t all_trees = call.heads * call.trees;
   int64_t row_tree = thread_number();
   if (row_tree >= call.rows * all_trees) return;
-  follow<Real>(call, row_tree / all_trees, row_tree % all_trees, true, ends, shares, [&](int level, int node) {
+  Path<Real> path = follow<Real>(call, row_tree % all_trees, [&](int level, int node) {
     return load<Real>(logits, oblivious ? row_tree * call.depth + level : row_tree * ((1 << call.depth) - 1) + node);
   });
+  write_path(path, ends, shares, row_tree);
+}
+
+// One output, by one thread. Few are needed, and a row that holds a NaN stops after one tree.
+template <class Real>
+NF_INLINE Real retraced(const Call& call, const Forest& in, int64_t features, int64_t index) {
+  int64_t row = index / call.outputs / call.heads;
+  int64_t first = index / call.outputs % call.heads * call.trees;
+  CompensatedSum<Real> sum = {};
+  for (int64_t tree = first; tree < first + call.trees && sum.rounded == sum.rounded; tree++) {
+    Path<Real> path = follow<Real>(call, tree, [&](int, int node) {
+      int64_t split = tree * ((1 << call.depth) - 1) + node;
+      Real z = 0;
+      for (int64_t f = 0; f < features; f++) {
+        z += load<Real>(in.x, row * features + f) * load<Real>(in.weight, split * features + f);
+      }
+      return in.bias.data ? z + load<Real>(in.bias, split) : z;
+    });
+    if (in.roots.data) path.share *= load<Real>(in.roots, row * call.heads * call.trees + tree);
+    sum.add(path.share * load<Real>(in.leaves, path.leaf * call.outputs + index % call.outputs));
+  }
+  return sum.value();
+}
+
+// A thread looks at N outputs.
+template <class T, int N>
+__global__ void __launch_bounds__(kThreads)
+    retrace_kernel(Call call, Forest in, int64_t features, T* out, int64_t count) {
+  using Real = RealOf<T>;
+  int64_t first = thread_number() * N;
+  if (first + N <= count) {
+    Real found[N], sum = 0;
+    load_runs<N, 1>(out, {first, 0, 1}, found);
+    NF_UNROLL
+    for (int i = 0; i < N; i++) sum += found[i];
+    if (isfinite(sum)) return;
+  }
+  for (int64_t index = first; index < min(first + N, count); index++) {
+    if (!isfinite(Real(out[index]))) out[index] = T(retraced<Real>(call, in, features, index));
+  }
+}
+
+// The kernel with the widest loads that keep every row of x and weight aligned.
+template <class T, int N = 16 / sizeof(T)>
+auto widest_follow_splits(int64_t features) {
+  if constexpr (N > 1) {
+    if (features % N) return widest_follow_splits<T, N / 2>(features);
+  }
+  return follow_splits_kernel<T, N>;
 }
 
 }  // namespace
@@ -63,8 +134,8 @@ void follow_splits(Buffer x, Buffer weight, Buffer bias, Buffer ends, Buffer sha
                    Stream stream) {
   with_element(x.dtype, [&](auto element) {
     using T = decltype(element);
-    launch_threads(follow_splits_kernel<T>, call.rows * call.heads * call.trees * kDotLanes, stream, call, x.as<T>(),
-                   weight.as<T>(), bias.as<T>(), ends, shares, features);
+    launch_threads(widest_follow_splits<T>(features), call.rows * call.heads * call.trees * kDotLanes, stream, call,
+                   x.as<T>(), weight.as<T>(), bias.as<T>(), ends, shares, features);
   });
 }
 
@@ -72,6 +143,18 @@ void follow_logits(Buffer logits, Buffer ends, Buffer shares, Call call, bool ob
   with_real(logits.dtype, [&](auto real) {
     launch_threads(follow_logits_kernel<decltype(real)>, call.rows * call.heads * call.trees, stream, call, logits,
                    ends, shares, oblivious);
+  });
+}
+
+void retrace(Forest in, Buffer out, Call call, int64_t features, Stream stream) {
+  // Looking at many outputs a thread is cheaper, but leaves fewer threads for any that must be worked out again.
+  constexpr int kRun = 64;
+  bool in_runs = call.outputs > kRun;
+  int64_t count = call.rows * call.heads * call.outputs;
+  with_element(out.dtype, [&](auto element) {
+    using T = decltype(element);
+    launch_threads(in_runs ? retrace_kernel<T, kRun> : retrace_kernel<T, 1>,
+                   in_runs ? divide_up<int64_t>(count, kRun) : count, stream, call, in, features, out.as<T>(), count);
   });
 }
 

@@ -109,3 +109,6 @@ class CudaKernels:
 
     def follow_logits(self, logits: Tensor, ends: Tensor, shares: Tensor, call: Call, oblivious: bool) -> None:
         runtime.native.follow_logits(logits, ends, shares, call, oblivious, runtime.stream(logits))
+
+    def retrace(self, forest: Forest, out: Tensor, call: Call) -> None:
+        runtime.native.retrace(forest, out, call, forest.x.shape[1], runtime.stream(out))

@@ -22,8 +22,8 @@ from neuroforest.backends.gates import HARD_GATES
 from neuroforest.backends.gpu import paths
 from neuroforest.backends.gpu.fused import FusedTier
 from neuroforest.backends.gpu.mixers import choose_mixer
-from neuroforest.backends.gpu.one_path import one_path
-from neuroforest.backends.gpu.protocol import Kernels, Products
+from neuroforest.backends.gpu.one_path import one_path, one_path_is_cheaper
+from neuroforest.backends.gpu.protocol import Forest, Kernels, Products
 from neuroforest.backends.interface import Kept, Tensors
 from neuroforest.backends.mixing import Mixer
 from neuroforest.backends.shapes import Call, ForestCall, empty_output, empty_reach, output_dtype
@@ -62,11 +62,21 @@ class ForestOp:
         out = one_path(follow, inputs.x, inputs.leaves, inputs.tree_weights, call.as_means())
         return as_output(out, inputs.x, inputs.leaves, call)
 
+    def _hard_inference(self, inputs: ForestInputs, call: ForestCall) -> Tensor:
+        means, products = call.as_means(), _products(inputs.x, inputs.tree_weights, call)
+        fused = self.kernels.fused_fits(inputs.x, means, products)
+        if one_path_is_cheaper(call.features, means, products.dtype, fused):
+            return self._one_path(inputs, call)
+        # A tier multiplies what a row does not visit by 0, so a NaN or an infinity there would reach its output.
+        out = self._tier(inputs, call).forward(inputs, call, None)
+        self.kernels.retrace(Forest(*inputs), out, means)
+        return out
+
     def forward(self, inputs: ForestInputs, call: ForestCall, kept: Kept) -> Tensor:
         if not call.rows:
             return empty_output(inputs.x, inputs.leaves, call.per_tree, call.autocast)
         if call.gate in HARD_GATES and kept is None:
-            return self._one_path(inputs, call)
+            return self._hard_inference(inputs, call)
         return self._tier(inputs, call).forward(inputs, call, kept)
 
     def backward(

@@ -7,10 +7,33 @@ from torch import Tensor
 
 from neuroforest.backends.blocks import forward_in_blocks, rows_per_block
 from neuroforest.backends.gpu.protocol import Call
-from neuroforest.backends.tensors import cast, wide_dtype
+from neuroforest.backends.tensors import allows_tf32, cast, wide_dtype
 from neuroforest.backends.trace import note_tier
 
 Follow = Callable[[Tensor, Tensor, Tensor, Call], None]
+
+# Costs for one row and tree, in instructions that a warp issues. The kernels' are counted in CUDA's machine code, and
+# torch's are estimates.
+PATH_COST = 55  # starting a path, and finding its leaf again in torch
+TURN_COST = 15
+LONE_PRODUCT_COST = 0.15  # one feature of one node on the path
+LONE_OUTPUT_COST = 0.6
+FUSED_NODE_COST = 0.45
+STAGED_NODE_COST = 1.5
+# The multiply-adds of a matrix product that take as long as one instruction.
+TENSOR_RATE = 512
+PLAIN_RATE = 32
+FP32_PRODUCTS = 6  # on tensor cores, for each that is wanted
+
+
+def one_path_is_cheaper(features: int, call: Call, dtype: torch.dtype, fused: bool) -> bool:
+    """Than all the nodes in the fused or the staged tier, which share each node's weights among many rows."""
+    rate: float = TENSOR_RATE
+    if dtype.itemsize > 2:
+        rate = TENSOR_RATE / FP32_PRODUCTS if fused or allows_tf32(dtype) else PLAIN_RATE
+    node = (FUSED_NODE_COST if fused else STAGED_NODE_COST) + (features + call.outputs) / rate
+    path = PATH_COST + call.depth * (TURN_COST + features * LONE_PRODUCT_COST) + call.outputs * LONE_OUTPUT_COST
+    return path < node * 2**call.depth
 
 
 def one_path(follow: Follow, rows: Tensor, leaves: Tensor, tree_weights: Tensor | None, call: Call) -> Tensor:

@@ -112,3 +112,9 @@ class Kernels(Protocol):
 
     def follow_logits(self, logits: Tensor, ends: Tensor, shares: Tensor, call: Call, oblivious: bool) -> None:
         """The same from logits."""
+
+    def retrace(self, forest: Forest, out: Tensor, call: Call) -> None:
+        """Work out again, along one path per tree, each entry of a hard forest's `out` that is not finite.
+
+        Here `roots` holds the tree weights [B, H, T] in any dtype, and fp64 is allowed.
+        """

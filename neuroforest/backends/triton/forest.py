@@ -19,3 +19,4 @@ class TritonKernels:
     oblivious_backward = staticmethod(oblivious.oblivious_backward)
     follow_splits = staticmethod(one_path.follow_splits)
     follow_logits = staticmethod(one_path.follow_logits)
+    retrace = staticmethod(one_path.retrace)

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.compiles
 KERNELS = {
     *("fused_output", "fused_row_gradients", "fused_parameter_gradients", "mix_output", "mix_gradients"),
     *("oblivious_output", "oblivious_row_gradients", "oblivious_leaf_gradients"),
-    *("walk_subtrees", "paths_from_splits", "paths_from_logits"),
+    *("walk_subtrees", "paths_from_splits", "paths_from_logits", "retraced_outputs"),
     *("count_digits", "place_rows", "gather_rows", "sum_groups", "multiply", "sum_products", "add_later_sums"),
 }
 ASSERTING = {"count_digits", "gather_rows"}
@@ -76,7 +76,11 @@ def test_every_kernel_compiles_and_fits_the_card(architecture):
             if architecture == 90
             else training(Case("forest_from_logits", dtype=torch.float64), Case(depth=7, dtype=torch.bfloat16))
         ),
-        *(partial(infer, Case(op, gate="hard", dtype=torch.bfloat16)) for op in ("forest", "oblivious_forest")),
+        *(
+            partial(infer, Case(op, depth=9, gate="hard", dtype=torch.bfloat16))
+            for op in ("forest", "oblivious_forest")
+        ),
+        partial(infer, replace(WIDEST, gate="hard", depth=3, features=300, dtype=torch.bfloat16)),
         partial(allocate_batch, 2, 3, 4, torch.bfloat16),
         partial(grouped_linear, 600, 2, 784, 300, torch.float32),
         partial(grouped_linear, 600, 2, 784, 304, torch.bfloat16),
