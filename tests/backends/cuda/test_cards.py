@@ -13,6 +13,8 @@ from tests.emulator import AMPERE, HOPPER, SMALL, TURING, emulated_cuda
 from tests.ops.forest.cases import OPS, Case, relative_error
 from tests.targets import poisoned_memory
 
+pytestmark = pytest.mark.emulator
+
 CARDS = {"hopper": HOPPER, "reversed": HOPPER._replace(reverse=True, multiprocessors=1), "ampere": AMPERE}
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 

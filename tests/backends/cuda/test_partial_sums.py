@@ -7,6 +7,8 @@ from neuroforest import ops, use_backend
 from tests.emulator import HOPPER, emulated_cuda
 from tests.targets import poisoned_memory
 
+pytestmark = pytest.mark.emulator
+
 # With this many multiprocessors, every few trees are a part.
 WIDE = HOPPER._replace(multiprocessors=1000)
 

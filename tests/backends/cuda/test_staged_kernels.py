@@ -9,6 +9,8 @@ from tests.emulator import HOPPER, TURING, emulated_cuda
 from tests.ops.forest.cases import Case
 from tests.targets import poisoned_memory
 
+pytestmark = pytest.mark.emulator
+
 # One multiprocessor makes threads loop, and many leave them one step. TURING also reverses the threads.
 NARROW, WIDE = HOPPER._replace(multiprocessors=1), TURING._replace(multiprocessors=64)
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]

@@ -10,6 +10,7 @@ import torch
 from neuroforest import ops, use_backend
 from tests.emulator import HOPPER, emulated_cuda
 from tests.ops.forest.cases import Case
+from tests.targets import target_names
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's shared page of zeros"),
@@ -30,7 +31,7 @@ def ending_with(tail, count=None):
     return tensor
 
 
-@pytest.fixture(params=["cpu", "emulator"])
+@pytest.fixture(params=target_names("cpu", "emulator"))
 def kernels(request):
     if request.param == "cpu":
         with use_backend("cpu"):
@@ -68,7 +69,7 @@ def test_huge_logits():
     torch.testing.assert_close(ops.forest_from_logits(ending_with(small["logits"]), small["leaves"])[-3:], case(small))
 
 
-@pytest.mark.parametrize("kernels", ["emulator"], indirect=True)
+@pytest.mark.parametrize("kernels", target_names("emulator"), indirect=True)
 class TestWrites:
     """Only the emulator can write the end of a huge tensor without writing the rest."""
 

@@ -93,7 +93,7 @@ def test_a_link_to_a_row_past_2_to_the_31(name):
     assert out.tolist() == [[[0, 0, 0]], [[1, 2, 3]]]
 
 
-@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.emulator)])
 def test_a_weight_past_2_to_the_31(backend):
     weight, rows = untouched(65536, 100, 330), torch.randn(3, 330)
     weight[-1].normal_()
@@ -102,6 +102,7 @@ def test_a_weight_past_2_to_the_31(backend):
     assert_close(out, rows @ weight[-1].T, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.emulator
 def test_rows_past_2_to_the_31():
     rows, weight = untouched(2**22 + 5, 513), torch.randn(1, 1, 513)
     rows[-5:].normal_()

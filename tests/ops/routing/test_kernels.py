@@ -13,6 +13,7 @@ from tests.emulator import AMPERE, HOPPER, SMALL, TURING, emulated_cuda
 from tests.ops.routing.checks import check_grouped_linear, groups_of
 
 
+@pytest.mark.emulator
 @pytest.mark.parametrize("card", [HOPPER._replace(reverse=True), AMPERE, SMALL, TURING], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_other_cards_and_thread_orders(card, dtype):
@@ -20,6 +21,7 @@ def test_other_cards_and_thread_orders(card, dtype):
         check_grouped_linear("cpu", [70, 0, 3], 100, 72, dtype)
 
 
+@pytest.mark.emulator
 @pytest.mark.parametrize("rows", [3000, 140_000], ids=["short stretches", "long stretches"])
 def test_the_sort_with_threads_in_reverse(rows):
     groups = torch.randint(7, (rows,))
@@ -35,6 +37,7 @@ def tf32_allowed():
     matmul.fp32_precision = before
 
 
+@pytest.mark.emulator
 def test_allowing_tf32_takes_two_planes(tf32_allowed):
     rows, weight = torch.randn(9, 40), torch.randn(1, 7, 40)
     with emulated_cuda(), use_backend("cuda"):
