@@ -11,6 +11,7 @@ import pandas as pd
 
 from neuroforest.cli.flags import add_format_flags, from_flags
 from neuroforest.cli.output import check_destination, write_predictions
+from neuroforest.cli.predict_images import image_files, predict_images
 from neuroforest.reading.sources import column_index, is_table_file, later_format, locate, read_arrays
 from neuroforest.reading.tables import FileFormat, open_table
 from neuroforest.training.columns import NumberColumn, TableEncoder
@@ -23,19 +24,25 @@ def run(argv: list[str]) -> None:
     add = parser.add_argument
     add("folder", metavar="DIR", help="the folder that train wrote")
     add("data", metavar="DATA", help="rows like the training data; the target may be absent")
+    add("more", nargs="*", metavar="IMAGES", help="if DATA is an image file or a folder of them, any more")
     add("--probabilities", action="store_true", help="add a column for each class")
     add("--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output; repeatable")
     add("--out", type=Path, metavar="FILE", help="a .csv or .parquet file (default: CSV on standard output)")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     add_format_flags(parser)
-    args = parser.parse_args(argv)
+    args = parser.parse_intermixed_args(argv)
 
-    check_destination(args.out, [Path(args.data), Path(args.folder, DESCRIPTION_FILE), Path(args.folder, WEIGHTS_FILE)])
+    images = image_files([args.data, *args.more])
+    model_files = [Path(args.folder, name) for name in (DESCRIPTION_FILE, WEIGHTS_FILE)]
+    check_destination(args.out, [*(images or [Path(args.data)]), *model_files])
     predictor = Predictor.load(args.folder, args.device)
     classes = predictor.encoder.classes
     if args.probabilities and classes is None:
         raise ValueError("--probabilities needs a classifier, and this model does regression")
-    batches = _predict_table(predictor, args) if is_table_file(args.data) else _predict_arrays(predictor, args)
+    if images:
+        batches = predict_images(predictor, images, args.keep)
+    else:
+        batches = _predict_table(predictor, args) if is_table_file(args.data) else _predict_arrays(predictor, args)
     write_predictions(batches, classes, args.out, probabilities=args.probabilities)
 
 

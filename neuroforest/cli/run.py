@@ -1,6 +1,5 @@
 """A whole run: hold out test rows, fit, score, and fill the run's folder."""
 
-import json
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 
 from neuroforest.backends import backend_for
+from neuroforest.cli.folders import CHECKPOINT_FILE, METRICS_FILE, ORIGIN_FILE, Origin, read_record
 from neuroforest.reading.labels import match_labels
 from neuroforest.reports.metrics import classification_metrics, model_metrics, regression_metrics
 from neuroforest.reports.overlap import overlap_metrics
@@ -24,9 +24,6 @@ from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
 from neuroforest.training.trainer import best_epoch
 
-CHECKPOINT_FILE = "checkpoint.safetensors"
-METRICS_FILE = "metrics.json"
-
 
 def train(
     dataset: Dataset,
@@ -35,6 +32,7 @@ def train(
     seed: int = 0,
     test_size: float = 0.2,
     out: Path | None = None,
+    origin: Origin | None = None,
     processes: Processes | None = None,
     verbose: bool = False,
 ) -> tuple[Predictor, dict[str, Any]]:
@@ -56,8 +54,11 @@ def train(
     test_rows = encoder.encode(test) if len(test) else None  # now, so that bad test rows cost no training
     if verbose and processes.leads:
         print_lines(summarize_data(dataset, len(test), encoder, notes))
+    record = {"origin": origin.recorded_in(out)} if origin and out else {}
     if out and processes.leads:
         out.mkdir(parents=True, exist_ok=True)
+        if not (out / CHECKPOINT_FILE).exists():
+            write_atomically({out / ORIGIN_FILE: as_json(record)})
 
     start = time.perf_counter()
     predictor = fit(
@@ -71,6 +72,7 @@ def train(
     )
     metrics = {
         "model": predictor.recipe.name,
+        **record,
         "backend": backend_for(processes.device),
         "device": str(processes.device),
         "processes": processes.count,
@@ -117,30 +119,23 @@ def _with_known_labels(test: Dataset, encoder: Encoder) -> tuple[Dataset, dict[s
 @torch.no_grad()
 def _scores(predictor: Predictor, test: Dataset, rows: Rows) -> dict[str, Any]:
     encoder = predictor.encoder
-    predicted = encoder.decode(predictor.outputs(rows.x))
     if encoder.classes is None:
-        scores = regression_metrics(predicted, test.targets)
+        scores = regression_metrics(encoder.decode(predictor.outputs(rows.x)), test.targets)
     else:
         classes = [str(label) for label in encoder.classes]
-        scores = {**classification_metrics(predicted, rows.y.cpu().numpy()), "classes": classes}
+        probabilities = map(encoder.decode, predictor.output_batches(rows.x))
+        scores = {**classification_metrics(probabilities, rows.y.cpu().numpy()), "classes": classes}
     return scores | model_metrics(predictor.model, rows)
 
 
 def _finish_folder(out: Path, predictor: Predictor, test_rows: Rows | None, metrics: dict[str, Any]) -> None:
     from neuroforest.reports.pictures import save_pictures  # matplotlib is slow to import
 
-    earlier = _earlier_pictures(out)
+    earlier = read_record(out / METRICS_FILE).get("pictures") or []  # of a run that this one overwrites
     metrics["pictures"] = save_pictures(out, predictor, test_rows, metrics)
     write_atomically({out / METRICS_FILE: as_json(metrics)})
     for stale in out.glob("*.png"):
         if stale.name in earlier and stale.name not in metrics["pictures"]:
             stale.unlink()
-    (out / CHECKPOINT_FILE).unlink(missing_ok=True)
-
-
-def _earlier_pictures(out: Path) -> list[str]:
-    """The pictures of a run that this one overwrites."""
-    try:
-        return json.loads((out / METRICS_FILE).read_bytes())["pictures"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return []
+    for name in (CHECKPOINT_FILE, ORIGIN_FILE):
+        (out / name).unlink(missing_ok=True)

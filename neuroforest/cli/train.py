@@ -5,8 +5,9 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from neuroforest.cli.flags import add_format_flags, add_option_flags, from_flags, whole_number
-from neuroforest.cli.folders import claimed_folder
-from neuroforest.cli.run import CHECKPOINT_FILE, train
+from neuroforest.cli.folders import CHECKPOINT_FILE, Origin, claimed_folder
+from neuroforest.cli.run import train
+from neuroforest.reading.image_formats.class_folders import LONGEST_SIDE
 from neuroforest.reading.sources import ReadOptions, read_dataset
 from neuroforest.training.options import checked_values
 from neuroforest.training.processes import launched_processes
@@ -25,9 +26,12 @@ def run(argv: list[str]) -> None:
         args,
         regression=args.task and args.task == "regression",
         signal=args.kind and args.kind == "signal",
+        # A model that flattens images has a weight for each pixel at each split.
+        image_size=args.image_size or (LONGEST_SIDE if "image" in recipe.kinds else LONGEST_SIDE // 2),
     )
     name = f"{Path(args.data).absolute().name.split('.')[0]}-{args.model}"
-    folder = claimed_folder(args.out, name, resume=args.resume, overwrite=args.overwrite)
+    origin = Origin(args.data, args.target)
+    folder = claimed_folder(args.out, name, origin, resume=args.resume, overwrite=args.overwrite)
 
     with launched_processes(args.device) as processes, folder if processes.leads else nullcontext(Path()) as out:
         dataset = read_dataset(args.data, read_options, args.test)
@@ -35,7 +39,14 @@ def run(argv: list[str]) -> None:
             (out / CHECKPOINT_FILE).unlink(missing_ok=True)
         try:
             train(
-                dataset, options, seed=args.seed, test_size=args.test_size, out=out, processes=processes, verbose=True
+                dataset,
+                options,
+                seed=args.seed,
+                test_size=args.test_size,
+                out=out,
+                origin=origin,
+                processes=processes,
+                verbose=True,
             )
         except KeyboardInterrupt:
             raise KeyboardInterrupt("interrupted; the same command with --resume goes on") from None
@@ -52,9 +63,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(model_parser.prog, description=purpose, parents=[model_parser], allow_abbrev=False)
     parser.usage = "%(prog)s DATA [--model NAME] [--target COLUMN] [--test DATA] [--out DIR] [options]"
     add = parser.add_argument
-    add("data", metavar="DATA", help="a CSV, TSV or Parquet file, a folder of idx or CIFAR files, an .npz, or digits")
+    add("data", metavar="DATA", help="a CSV, TSV or Parquet file, a folder of images, an .npz, or digits")
     add("--test", metavar="DATA", help="rows to score the model on")
     add("--test-size", type=_size, default=0.2, metavar="X", help="else hold out this share or count (default: 0.2)")
+    add("--image-size", type=whole_number, metavar="N", help="shrink image files to this side (64; forest: 32)")
     add("--seed", type=whole_number, default=0, metavar="N", help="(default: 0)")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     add("--out", type=Path, metavar="DIR", help="the run's folder (default: a new one in runs/)")

@@ -32,6 +32,7 @@ class ReadOptions(FileFormat):
     numeric: Sequence[str] = ()
     regression: bool | None = None
     signal: bool | None = None
+    image_size: int | None = None  # the most that a side of an image file may measure
 
 
 def read_dataset(source: str | Path, options: ReadOptions | None = None, test: str | Path | None = None) -> Dataset:
@@ -42,9 +43,9 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, test: s
         return dataset if test is None else _with_test_table(dataset, test, options)
     if any([options.target, options.group, options.weight, options.drop, options.categorical, options.numeric]):
         raise ValueError(f"{source} has no named columns for options such as --target or --drop to choose")
-    dataset = read_arrays(source)
+    dataset = read_arrays(source, size=options.image_size)
     if test is not None:
-        other = read_arrays(test)
+        other = read_arrays(test, size=dataset.inputs.shape[1:])
         dataset = replace(dataset, test=other.test or other)
     if dataset.test and dataset.test.inputs.shape[1:] != dataset.inputs.shape[1:]:
         shapes = [list(part.inputs.shape[1:]) for part in (dataset, dataset.test)]
@@ -69,9 +70,9 @@ def is_table_file(source: str | Path) -> bool:
     return not (source == "digits" or path.is_dir() or path.suffix.lower() == ".npz")
 
 
-def read_arrays(source: str | Path, *, labelled: bool = True) -> Dataset:
+def read_arrays(source: str | Path, *, labelled: bool = True, size: int | Sequence[int] | None = None) -> Dataset:
     if source != "digits":
-        return read_images(Path(source), labelled=labelled)
+        return read_images(Path(source), labelled=labelled, size=size)
     from sklearn.datasets import load_digits  # takes a second to import
 
     digits = load_digits()

@@ -1,6 +1,7 @@
 """Scores on held-out rows."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,20 @@ from neuroforest.models import GrCAN, NeuralDecisionTree
 from neuroforest.nn import BoostedForest
 from neuroforest.training.data import Rows
 
+MOST_CELLS = 200 * 200  # of a table of counts that is written out whole
+MOST_LISTED_CELLS = 10_000
 
-def classification_metrics(probabilities: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    """Precision, recall and F1 are means over the classes that occur or are predicted."""
-    predicted = probabilities.argmax(axis=1)
+
+def classification_metrics(probabilities: np.ndarray | Iterable[np.ndarray], y: np.ndarray) -> dict[str, Any]:
+    """`probabilities` [N, classes] may come in batches.
+
+    Precision, recall and F1 are means over the classes that occur or are predicted.
+    """
+    predicted, of_label, done = np.empty_like(y), np.empty(len(y)), 0
+    for batch in [probabilities] if isinstance(probabilities, np.ndarray) else probabilities:
+        rows = slice(done, done := done + len(batch))
+        predicted[rows], of_label[rows] = batch.argmax(axis=1), batch[np.arange(len(batch)), y[rows]]
+        classes = batch.shape[1]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")  # few test rows: no sign of a regression
         precision, recall, f1, _ = metrics.precision_recall_fscore_support(
@@ -27,9 +38,18 @@ def classification_metrics(probabilities: np.ndarray, y: np.ndarray) -> dict[str
             "recall": float(recall),
             "f1": float(f1),
             # scikit-learn's log_loss clips at 1e-7, which hides how wrong a confident mistake is.
-            "log_loss": float(-np.log(probabilities[np.arange(len(y)), y].clip(min=1e-30)).mean()),
-            "confusion": metrics.confusion_matrix(y, predicted, labels=range(probabilities.shape[1])).tolist(),
+            "log_loss": float(-np.log(of_label.clip(min=1e-30)).mean()),
+            **_confusion(predicted, y, classes),
         }
+
+
+def _confusion(predicted: np.ndarray, y: np.ndarray, classes: int) -> dict[str, Any]:
+    """The whole matrix or, of a large one, the fullest cells as [true class, predicted class, rows]."""
+    if classes**2 <= MOST_CELLS:
+        return {"confusion": metrics.confusion_matrix(y, predicted, labels=range(classes)).tolist()}
+    cells, counts = np.unique(y * classes + predicted, return_counts=True)
+    fullest = np.argsort(-counts, kind="stable")[:MOST_LISTED_CELLS]
+    return {"confusion_cells": np.column_stack([*np.divmod(cells, classes), counts])[fullest].tolist()}
 
 
 def regression_metrics(predicted: np.ndarray, actual: np.ndarray) -> dict[str, Any]:
@@ -46,8 +66,8 @@ def model_metrics(model: nn.Module, rows: Rows) -> dict[str, Any]:
         return {**leaf_metrics(leaf_by_class(model, rows)), "untrained_leaves": int((~model.visited).sum())}
     if isinstance(model, GrCAN) and isinstance(model.forest, BoostedForest):
         # Boosting leaves the base model as it would have been, so one run also scores the paper's CAN.
-        base = torch.cat([model.forest.base(model.features(batch.x)) for batch in rows.batches(256)]).softmax(-1)
-        scores = classification_metrics(base.cpu().numpy(), rows.y.cpu().numpy())
+        base = (model.forest.base(model.features(batch.x)).softmax(-1).cpu().numpy() for batch in rows.batches(256))
+        scores = classification_metrics(base, rows.y.cpu().numpy())
         return {f"unboosted_{name}": scores[name] for name in ("accuracy", "f1", "log_loss")}
     return {}
 
@@ -67,5 +87,5 @@ def leaf_metrics(table: np.ndarray) -> dict[str, Any]:
         "cohesion": float(table.max(axis=0).sum() / table.sum()),  # rows that reach their class's main leaf
         "empty_leaves": int((shares == 0).sum()),
         "leaf_shares": shares.tolist(),
-        "leaf_by_class": table.tolist(),
+        **({"leaf_by_class": table.tolist()} if table.size <= MOST_CELLS else {}),
     }

@@ -29,7 +29,7 @@ def summarize_result(metrics: dict[str, Any], scores: dict[str, Any], out: Path 
     lines = [
         (name, _score(value))
         for name, value in scores.items()
-        if name not in ("classes", "confusion") and value is not None and np.size(value) <= 256
+        if name not in ("classes", "confusion", "confusion_cells") and value is not None and np.size(value) <= 256
     ]
     lines += [("caution", caution) for caution in overlap_cautions(metrics)]
     training = "{epochs} epochs in {train_seconds:.1f} s on the {backend} back end; kept epoch {best_epoch}"

@@ -20,7 +20,7 @@ def with_copies_grouped(dataset: Dataset) -> Dataset:
     inputs = _compared(dataset.inputs)
     copies = _numbered(inputs)
     _, first_rows = np.unique(copies, return_index=True)
-    if len(first_rows) == len(dataset):
+    if len(first_rows) == len(dataset) or not inputs.size:
         return dataset
     if isinstance(inputs, pd.DataFrame) and _repeats_by_nature(inputs.iloc[first_rows], len(dataset)):
         return dataset

@@ -120,7 +120,7 @@ class Rows:
 
 
 def as_float(x: Tensor) -> Tensor:
-    return x / 255 if x.dtype == torch.uint8 else x
+    return x.float() / 255 if x.dtype == torch.uint8 else x
 
 
 def take_rows(inputs: Inputs, index: np.ndarray | slice) -> Inputs:

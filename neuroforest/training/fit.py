@@ -15,7 +15,7 @@ from neuroforest.training.checkpoint import checkpointed
 from neuroforest.training.copies import with_copies_grouped
 from neuroforest.training.data import Dataset, Layout, Rows
 from neuroforest.training.encoding import Encoder, as_table_or_array
-from neuroforest.training.global_state import CPU, deterministic_cudnn, seeded
+from neuroforest.training.global_state import CPU, deterministic_cudnn, plain_torch, seeded
 from neuroforest.training.holdout import split
 from neuroforest.training.options import Options
 from neuroforest.training.predictor import Predictor
@@ -24,6 +24,7 @@ from neuroforest.training.recipes import recipe_for
 from neuroforest.training.trainer import Trainer
 
 
+@plain_torch()
 def fit(
     dataset: Dataset,
     options: Options,
@@ -85,8 +86,8 @@ def _layout(dataset: Dataset) -> Layout:
 
 @contextmanager
 def _training_settings(device: torch.device) -> Iterator[None]:
-    """Gradients on and, on a GPU, that one current and cuDNN repeatable. The caller's settings come back after."""
-    with torch.enable_grad(), ExitStack() as stack:
+    """On a GPU, that one current and cuDNN repeatable. The caller's settings come back after."""
+    with ExitStack() as stack:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             stack.enter_context(deterministic_cudnn)

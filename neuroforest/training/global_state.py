@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch.backends import cudnn
@@ -37,25 +38,45 @@ def _default_generator(device: torch.device) -> torch.Generator:
     return torch.cuda.default_generators[device.index]
 
 
-class _DeterministicCudnn:
-    """Makes convolutions repeat. The user's settings come back when the last of the threads inside has left."""
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """torch as it starts, whatever the caller has set: gradients on, no autocast, new tensors float32 on the CPU."""
+    on_cpu = nullcontext() if torch.get_default_device() == CPU else CPU  # as a context, a device slows every call
+    with torch.inference_mode(False), torch.enable_grad(), without_autocast(), _float32_by_default, on_cpu:
+        yield
 
-    def __init__(self) -> None:
+
+@contextmanager
+def without_autocast() -> Iterator[None]:
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
+
+
+class _Borrowed:
+    """Holds a setting of the whole process at `value`. The user's comes back when the last thread inside has left."""
+
+    def __init__(self, read: Callable[[], Any], write: Callable[[Any], None], value: Any) -> None:
+        self.read, self.write, self.value = read, write, value
         self.lock = threading.Lock()
         self.users = 0
 
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                self.before = cudnn.deterministic, cudnn.benchmark
-                cudnn.deterministic, cudnn.benchmark = True, False
+                self.before = self.read()
+                self.write(self.value)
             self.users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self.lock:
             self.users -= 1
-            if not self.users:
-                cudnn.deterministic, cudnn.benchmark = self.before
+            if not self.users and self.before != self.value:
+                self.write(self.before)
 
 
-deterministic_cudnn = _DeterministicCudnn()
+def _set_cudnn(settings: tuple[bool, bool]) -> None:
+    cudnn.deterministic, cudnn.benchmark = settings
+
+
+deterministic_cudnn = _Borrowed(lambda: (cudnn.deterministic, cudnn.benchmark), _set_cudnn, (True, False))
+_float32_by_default = _Borrowed(torch.get_default_dtype, torch.set_default_dtype, torch.float32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,16 +18,18 @@ from torch import Tensor, nn
 from neuroforest.training.data import Inputs, Layout, Task, as_float, take_rows
 from neuroforest.training.encoding import Encoder
 from neuroforest.training.files import as_json, write_atomically
-from neuroforest.training.global_state import CPU, seeded
+from neuroforest.training.global_state import CPU, plain_torch, seeded, without_autocast
 from neuroforest.training.processes import choose_device
 from neuroforest.training.recipes import RECIPES
 from neuroforest.training.recipes.base import Recipe
+from neuroforest.training.saved_checks import build_for, check_encoder
 
 FORMAT = "neuroforest-model"
 VERSION = 1
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 ROWS_ENCODED_AT_ONCE = 65_536
+MOST_OUTPUTS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,16 @@ class Predictor:
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
 
-    @torch.no_grad()
     def outputs(self, x: Tensor) -> Tensor:
         """The recipe's predictions for encoded rows, on the CPU."""
-        batches = x.split(4096 if self.recipe.task.kind == "table" else 256)
-        return torch.cat([self.recipe.predict(self.model, as_float(part.to(self.device))) for part in batches]).cpu()
+        return torch.cat(list(self.output_batches(x)))
+
+    def output_batches(self, x: Tensor) -> Iterator[Tensor]:
+        task = self.recipe.task
+        for part in x.split(min(4096 if task.kind == "table" else 256, max(1, MOST_OUTPUTS_AT_ONCE // task.outputs))):
+            with torch.no_grad(), without_autocast():
+                outputs = self.recipe.predict(self.model, as_float(part.to(self.device)))
+            yield outputs.cpu()
 
     def predict(self, inputs: Inputs) -> np.ndarray:
         """Probabilities [N, classes] in the order of `encoder.classes`, or values [N]."""
@@ -72,7 +80,7 @@ class Predictor:
                 raise ValueError(f"{folder} is not the folder of a finished model: it has no {name}")
         try:
             description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"{folder / DESCRIPTION_FILE} is cut short or not JSON: {error}") from None
         return _decode(description, (folder / WEIGHTS_FILE).read_bytes(), device, folder)
 
@@ -110,6 +118,7 @@ def _encode(predictor: Predictor) -> tuple[dict[str, Any], bytes]:
     return description, weights
 
 
+@plain_torch()
 def _decode(saved: Any, weights: bytes, device: torch.device, source: Path) -> Predictor:
     """The reverse of `_encode`. `source` is for the messages."""
     path = source / DESCRIPTION_FILE
@@ -123,11 +132,11 @@ def _decode(saved: Any, weights: bytes, device: torch.device, source: Path) -> P
         recipe_type = RECIPES[saved["model"]]
         task = Task(**{**saved["task"], "shape": tuple(saved["task"]["shape"])})
         recipe = recipe_type(recipe_type.options_type(**saved["options"]), task)
-        with seeded(0, CPU):  # building draws random numbers, which the caller or another thread's fit would miss
-            model = recipe.build()
-        model.load_state_dict(safetensors.torch.load(weights))
         encoder, history = Encoder.from_json(saved["encoder"]), saved["history"]
         layout = Layout(**saved["layout"])
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise ValueError(f"{path} does not describe its model: {error!r}") from None
+        check_encoder(encoder, task)
+        with seeded(0, CPU):  # building draws random numbers, which the caller or another thread's fit would miss
+            model = build_for(recipe, safetensors.torch.load(weights))
+    except (LookupError, ArithmeticError, AttributeError, TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{path} does not describe its model: {error!r:.400}") from None
     return Predictor(recipe, model.to(device).eval(), encoder, history, layout)

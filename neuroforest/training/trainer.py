@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -115,11 +116,14 @@ class Trainer:
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
         self.model.eval()
-        outputs = torch.cat([self.recipe.predict(self.model, batch.x) for batch in self.validation.batches()])
-        y, weights = self.validation.y.to(outputs.device), self.validation.weights.to(outputs.device)
-        scores = {"validation_error": squared_errors(outputs, y)}
-        if not self.recipe.task.regression:
-            scores["validation_accuracy"] = outputs.argmax(dim=1) == y
+        parts: dict[str, list[Tensor]] = defaultdict(list)
+        for batch in self.validation.batches():  # all the outputs at once would be rows times classes
+            outputs = self.recipe.predict(self.model, batch.x)
+            parts["validation_error"].append(squared_errors(outputs, batch.y))
+            if not self.recipe.task.regression:
+                parts["validation_accuracy"].append(outputs.argmax(dim=1) == batch.y)
+        scores = {name: torch.cat(own) for name, own in parts.items()}
+        weights = self.validation.weights.to(self.validation.device)
         return {name: ((score * weights).sum() / weights.sum()).item() for name, score in scores.items()}
 
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -69,3 +71,53 @@ def test_a_failed_write_leaves_the_earlier_model(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         Predictor.load(SAVED[1]).save(tmp_path)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def edited(name, folder, *changes):
+    shutil.copytree(SAVED[0].with_name(name), folder, dirs_exist_ok=True)
+    saved = json.loads((folder / "model.json").read_bytes())
+    for path, value in changes:
+        *parents, key = (int(step) if step.isdigit() else step for step in path.split("."))
+        reduce(getitem, parents, saved)[key] = value
+    (folder / "model.json").write_text(json.dumps(saved))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("v1-forest-classes", {"options.trees": 10**6}),
+        ("v1-forest-classes", {"options.depth": 16, "options.trees": 500}),
+        ("v1-forest-classes", {"options.ramps": 10**9}),
+        ("v1-ndt-images", {"options.target_sizes": [10**5, 10**5]}),
+        ("v1-ndt-images", {"options.condition_sizes": [1] * 10_000}),
+        ("v1-grcan-table", {"options.dense_layers": 2 * 10**9}),
+        ("v1-grcan-table", {"options.boost_modules": 10**9}),
+        ("v1-grcan-images", {"options.repeats": 10**9}),
+        ("v1-grcan-images", {"options.channels": 10**6}),
+        ("v1-grcan-images", {"options.kernel_size": 99_999}),
+        ("v1-grcan-signals", {"task.shape.1": 10**9, "encoder.inputs.source_shape.1": 10**9}),
+    ],
+)
+def test_an_edit_that_asks_for_a_huge_model_is_refused_before_it_is_built(name, changes, tmp_path):
+    with pytest.raises(ValueError, match=r"model\.json.*far larger"):
+        Predictor.load(edited(name, tmp_path, *changes.items()))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("task.outputs", 10**9),
+        ("task.shape", []),
+        ("encoder.classes", ["one"]),
+        ("encoder.inputs.columns", []),
+        ("encoder.inputs.columns.0.deviation", 0),
+        ("encoder.inputs.columns.0.mean", "high"),
+        ("encoder.inputs", None),
+        ("options", []),
+    ],
+    ids=str,
+)
+def test_an_edit_that_contradicts_the_rest_is_refused(change, tmp_path):
+    with pytest.raises(ValueError, match=r"model\.json does not describe"):
+        Predictor.load(edited("v1-forest-classes", tmp_path, change))

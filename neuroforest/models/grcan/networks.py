@@ -5,7 +5,7 @@ and tensor cores are fastest there.
 """
 
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import torch
@@ -23,11 +23,11 @@ class Encoder(nn.Sequential):
         kernel = _window(input_shape, settings.kernel_size)
         before = self.image_shape[0]
         for channels in settings.stage_channels:
-            for repeat in range(settings.repeats):
+            for step in range(settings.repeats):
                 self.append(
                     nn.Conv2d(before, channels, kernel, padding="same", bias=not settings.batch_norm, **factory)
                 )
-                if repeat == settings.repeats - 1:  # pooling first leaves less to normalise and activate
+                if step == settings.repeats - 1:  # pooling first leaves less to normalise and activate
                     self.append(nn.MaxPool2d(_window(input_shape, 2), ceil_mode=True))
                 if settings.batch_norm:
                     self.append(nn.BatchNorm2d(channels, **factory))
@@ -59,7 +59,7 @@ class Decoder(nn.Sequential):
 
 def dense_network(in_features: int, settings: Architecture, **factory: Any) -> nn.Sequential:
     network = nn.Sequential(nn.Dropout(settings.dropout))
-    for before, width in pairwise([in_features] + [settings.width] * settings.dense_layers):
+    for before, width in pairwise(chain([in_features], repeat(settings.width, settings.dense_layers))):
         network.append(nn.Linear(before, width, bias=not settings.batch_norm, **factory))
         if settings.batch_norm:
             network.append(nn.BatchNorm1d(width, **factory))

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-import numpy as np
 import torch
 from matplotlib.figure import Figure
 
@@ -45,7 +44,8 @@ def _held_out_figures(predictor: Predictor, rows: Rows, metrics: dict[str, Any])
     classes = metrics.get("classes")
     figures = {"importance": _importance(predictor, rows), "tree": _tree(predictor, rows, classes)}
     if classes:
-        figures["confusion"] = charts.confusion_matrix(np.array(metrics["confusion"]), classes)
+        best = torch.cat([outputs.argmax(dim=1) for outputs in predictor.output_batches(rows.x)])
+        figures["confusion"] = charts.confusion_matrix(best.numpy(), rows.y.cpu().numpy(), classes)
     else:
         predicted, actual = (predictor.encoder.decode(y) for y in (predictor.outputs(rows.x), rows.y.cpu()))
         target = predictor.layout.target or "target"

@@ -28,15 +28,17 @@ def learning_curves(history: list[dict[str, float]]) -> Figure:
     return figure
 
 
-def confusion_matrix(confusion: np.ndarray, classes: list[str]) -> Figure:
-    shown = np.sort(np.argsort(-confusion.sum(axis=1), kind="stable")[:MOST_CLASSES_DRAWN])
-    shares = (confusion / confusion.sum(axis=1, keepdims=True).clip(min=1))[np.ix_(shown, shown)]
+def confusion_matrix(predicted: np.ndarray, y: np.ndarray, classes: list[str]) -> Figure:
+    totals = np.bincount(y, minlength=len(classes))
+    shown = np.sort(np.argsort(-totals, kind="stable")[:MOST_CLASSES_DRAWN])
+    counts = np.array([np.bincount(predicted[y == label], minlength=len(classes))[shown] for label in shown])
+    shares = counts / totals[shown, None].clip(min=1)
     names = [shortened(classes[index]) for index in shown]
     side = 4 + 0.25 * len(shown)
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.subplots()
     figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7)
-    for (row, column), count in np.ndenumerate(confusion[np.ix_(shown, shown)]):
+    for (row, column), count in np.ndenumerate(counts):
         if count:
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=8)

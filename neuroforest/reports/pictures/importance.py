@@ -10,6 +10,7 @@ from neuroforest.training.predictor import Predictor
 from neuroforest.training.trainer import squared_errors
 
 ROWS_PREDICTED = {"table": 100_000, "signal": 8_000, "image": 8_000}  # in all, over every shuffle
+USUAL_CLASSES = 100  # a row costs more with more, so fewer are predicted
 SEGMENTS, PATCHES_ACROSS = 16, 7
 
 
@@ -19,7 +20,9 @@ def permutation_importance(predictor: Predictor, rows: Rows) -> np.ndarray:
     parts, shape = _table_parts(encoder) if isinstance(encoder, TableEncoder) else _array_parts(encoder)
     count = int(np.prod(shape))
     random = np.random.default_rng(0)
-    sample_size = int(np.clip(ROWS_PREDICTED[predictor.recipe.task.kind] // count, 50, 2000))
+    task = predictor.recipe.task
+    share = min(1, USUAL_CLASSES / task.outputs)
+    sample_size = int(max(share * min(ROWS_PREDICTED[task.kind] // count, 2000), 50))
     sample = rows.take(torch.from_numpy(random.permutation(len(rows))[:sample_size]))
     x, y = sample.x.cpu(), sample.y.cpu()
     shuffled = x.roll(1, dims=0)
