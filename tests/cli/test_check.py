@@ -56,7 +56,17 @@ def test_it_covers_every_op_dtype_and_gate():
     for shape in survey.SHAPES:
         own = [item.variant for item in items if item.variant.operation is shape.operation]
         assert len({(variant.dtypes[0], variant.call.gate) for variant in own}) == 4 * len(GATES)
-    assert any(not item.trains for item in items)
+
+
+@pytest.mark.emulator
+def test_it_covers_both_ways_of_hard_inference():
+    items = [item for item in survey.items(survey.TINY, (torch.bfloat16,)) if not item.trains]
+    first, *_, last = (item for item in items if item.variant.operation is survey.ONE_PATH.operation)
+    with emulated_cuda():
+        assert [survey.examine(item, "cuda", torch.device("cpu")).tier for item in (first, last)] == [
+            "fused",
+            "one path",
+        ]
 
 
 def test_the_reference_alone_is_nothing_to_check(capsys):

@@ -48,6 +48,8 @@ SHAPES = (
 )
 # The fused kernels are compiled for each range of widths. One gate is enough for these.
 OTHER_WIDTHS = tuple(Shape(operations.FOREST, features, depth=5, outputs=3) for features in (61, 128, 256))
+# Hard inference follows one path only in deep trees.
+ONE_PATH = Shape(operations.FOREST, features=24, depth=11, outputs=2)
 
 
 class Item(NamedTuple):
@@ -105,6 +107,8 @@ def items(scale: Scale, dtypes: tuple[torch.dtype, ...] = DTYPES, gates: int = l
         for dtype in dtypes:
             for shape in SHAPES if gate else SHAPES + OTHER_WIDTHS:
                 yield from _forest_items(shape, dtype, gate, scale)
+            if gate in HARD_GATES:
+                yield from (item for item in _forest_items(ONE_PATH, dtype, gate, scale) if not item.trains)
             if not gate:
                 yield from _routing_items(dtype, scale.rows)
         if not gate:
