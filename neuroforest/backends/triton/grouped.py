@@ -6,6 +6,7 @@ import torch
 import triton
 from torch import Tensor
 
+from neuroforest.backends.gpu.protocol import LONGEST_CHAIN
 from neuroforest.backends.grouped import GroupedProducts, later_pieces, later_sums
 from neuroforest.backends.shapes import divide_up
 from neuroforest.backends.tensors import allows_tf32
@@ -25,6 +26,7 @@ def _settings(operand: Tensor, columns: int) -> dict[str, Any]:
         "N": min(side, max(16, triton.next_power_of_2(columns))),
         "K": TILE_ROW_BYTES // operand.itemsize,
         "PRECISION": "tf32" if allows_tf32(operand.dtype) else exact,
+        "CHAIN": LONGEST_CHAIN,
         "num_warps": side // 16,
         "num_stages": 3,
     }

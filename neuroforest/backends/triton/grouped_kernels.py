@@ -1,4 +1,7 @@
-"""Triton kernels of grouped_linear. A program takes one tile of one piece; every address is 64-bit."""
+"""Triton kernels of grouped_linear. A program takes one tile of one piece; every address is 64-bit.
+
+Tensor cores truncate as they accumulate, so they add up at most CHAIN terms, and ordinary additions do the rest.
+"""
 
 import triton
 import triton.language as tl
@@ -28,7 +31,7 @@ def _find_piece(offsets: tl.tensor, slot: tl.tensor, span: tl.tensor, rows: tl.t
 def multiply(
     rows: tl.tensor, weight: tl.tensor, bias: tl.tensor | None, offsets: tl.tensor, out: tl.tensor, count: tl.int64,
     groups: tl.tensor, DEPTH: tl.constexpr, COLUMNS: tl.constexpr, BACKWARD: tl.constexpr, M: tl.constexpr,
-    N: tl.constexpr, K: tl.constexpr, PRECISION: tl.constexpr,
+    N: tl.constexpr, K: tl.constexpr, PRECISION: tl.constexpr, CHAIN: tl.constexpr,
 ) -> None:  # fmt: skip
     """out [count, COLUMNS] = rows [count, DEPTH] times each group's weight, plus its bias."""
     real: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
@@ -40,12 +43,15 @@ def multiply(
         column = (program % across * N + tl.arange(0, N))[None, :]
         weight += group * DEPTH * COLUMNS
         total = tl.zeros([M, N], real)
-        for first in range(0, DEPTH, K):
-            k = (first + tl.arange(0, K)).to(tl.int64)
-            a = tl.load(rows + row * DEPTH + k[None, :], (row < end) & (k[None, :] < DEPTH), 0)
-            place = k[:, None] * COLUMNS + column if BACKWARD else column * DEPTH + k[:, None]
-            b = tl.load(weight + place, (k[:, None] < DEPTH) & (column < COLUMNS), 0)
-            total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=real)
+        for start in range(0, DEPTH, CHAIN):
+            chain = tl.zeros([M, N], real)
+            for first in range(start, tl.minimum(start + CHAIN, DEPTH), K):
+                k = (first + tl.arange(0, K)).to(tl.int64)
+                a = tl.load(rows + row * DEPTH + k[None, :], (row < end) & (k[None, :] < DEPTH), 0)
+                place = k[:, None] * COLUMNS + column if BACKWARD else column * DEPTH + k[:, None]
+                b = tl.load(weight + place, (k[:, None] < DEPTH) & (column < COLUMNS), 0)
+                chain = tl.dot(a, b, chain, input_precision=PRECISION, out_dtype=real)
+            total += chain
         if bias is not None:
             total += tl.load(bias + group * COLUMNS + column, column < COLUMNS, 0).to(real)
         tl.store(out + row * COLUMNS + column, total, (row < end) & (column < COLUMNS))
@@ -56,7 +62,7 @@ def sum_products(
     grad: tl.tensor, rows: tl.tensor, offsets: tl.tensor, sums: tl.tensor, owners: tl.tensor,
     weight_grad: tl.tensor | None, bias_grad: tl.tensor | None, count: tl.int64, groups: tl.tensor, span: tl.int64,
     INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
-    PRECISION: tl.constexpr,
+    PRECISION: tl.constexpr, CHAIN: tl.constexpr,
 ) -> None:  # fmt: skip
     """A piece's grad.T @ rows, and in one more column of tiles its sum of grad. Later pieces write to `sums`."""
     real: tl.constexpr = sums.dtype.element_ty
@@ -77,16 +83,23 @@ def sum_products(
     if weight_grad is not None:  # noqa: SIM102 - the first test is decided at compile time
         if has_work & (tile % across < weight_tiles):
             column = (tile % across * N + tl.arange(0, N))[None, :]
-            total = tl.zeros([M, N], real)
-            for first in range(begin, end, K):
-                row = first + tl.arange(0, K).to(tl.int64)
-                a = tl.load(
-                    grad + row[None, :] * OUTPUTS + output[:, None], (row < end)[None, :] & is_output[:, None], 0
-                )
-                b = tl.load(rows + row[:, None] * INPUTS + column, (row < end)[:, None] & (column < INPUTS), 0)
-                total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=real)
             matrix = weight_grad + group * OUTPUTS * INPUTS if is_first else own_sums
-            tl.store(matrix + output[:, None] * INPUTS + column, total, is_output[:, None] & (column < INPUTS))
+            # Memory carries the sum from chain to chain: registers for it would halve the programs that fit.
+            for start in range(begin, tl.maximum(end, begin + 1), CHAIN):
+                total = tl.zeros([M, N], real)
+                for first in range(start, tl.minimum(start + CHAIN, end), K):
+                    row = first + tl.arange(0, K).to(tl.int64)
+                    a = tl.load(
+                        grad + row[None, :] * OUTPUTS + output[:, None], (row < end)[None, :] & is_output[:, None], 0
+                    )
+                    b = tl.load(rows + row[:, None] * INPUTS + column, (row < end)[:, None] & (column < INPUTS), 0)
+                    total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=real)
+                place, exists = output[:, None] * INPUTS + column, is_output[:, None] & (column < INPUTS)
+                if start > begin:
+                    total += tl.load(matrix + place, exists, 0)
+                    tl.debug_barrier()  # an element's reader need not be its writer
+                tl.store(matrix + place, total, exists)
+                tl.debug_barrier()
 
     if bias_grad is not None:  # noqa: SIM102
         if has_work & (tile % across == weight_tiles):
