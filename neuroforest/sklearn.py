@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar, cast
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -20,6 +21,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from neuroforest.training.data import Dataset, Inputs
+from neuroforest.training.encoding import as_table_or_array
 from neuroforest.training.fit import fit
 from neuroforest.training.options import Options, option
 from neuroforest.training.processes import Processes
@@ -69,6 +71,7 @@ class _Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         tags.input_tags.three_d_array = True
         return tags
 
@@ -76,15 +79,19 @@ class _Estimator(BaseEstimator):
         raise NotImplementedError
 
     def _checked_inputs(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Inputs:
-        inputs = X
-        if not isinstance(X, pd.DataFrame):
+        cells = X
+        if not nw.dependencies.is_into_dataframe(X) and not isinstance(X, pd.DataFrame):
             cells = np.array(X, dtype=object) if isinstance(X, list) else X  # numbers beside text stay numbers
-            inputs = check_array(cells, dtype=None, ensure_all_finite=False, allow_nd=True, estimator=self)
+            cells = check_array(cells, "csr", dtype=None, ensure_all_finite=False, allow_nd=True, estimator=self)
         validate_data(self, X, y, reset=reset, skip_check_array=True)
-        if inputs.ndim > 2:
+        inputs = as_table_or_array(cells)
+        if not isinstance(inputs, pd.DataFrame):
             return inputs.astype(float) if inputs.dtype == object else inputs
-        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-        table = pd.DataFrame(inputs).set_axis([str(name) for name in names], axis=1).infer_objects()
+        if not reset and self.predictor_.layout.columns:  # scikit-learn has checked the names, or goes by order
+            inputs = inputs.set_axis(self.predictor_.layout.columns, axis=1)
+        elif not inputs.columns.is_unique:
+            inputs = inputs.set_axis(list(map(str, range(inputs.shape[1]))), axis=1)
+        table = inputs.infer_objects()
         for name, column in table.items():
             if column.dtype.kind == "c" or (column.dtype == object and not column.map(pd.api.types.is_scalar).all()):
                 raise TypeError(f"each value in the X argument must be a string or a real number; see column {name}")

@@ -1,7 +1,9 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -10,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from neuroforest.cli import main
 from neuroforest.sklearn import GrCANClassifier, NDTClassifier, NeuralForestClassifier, NeuralForestRegressor
+from neuroforest.training.predictor import Predictor
 from tests.training.samples import QUICK, flats, stripes
 
 CLASSIFIERS = [
@@ -60,6 +63,53 @@ def test_pandas_types_and_lists_give_the_plain_tables_predictions():
     np.testing.assert_array_equal(fitted.predict(typed.set_axis(np.arange(100)[::-1])), expected)
     with pytest.warns(UserWarning, match="feature names"):
         np.testing.assert_array_equal(fitted.predict(TEST[INPUTS].to_numpy().tolist()), expected)
+
+
+@pytest.mark.parametrize("kind", [object, str])
+def test_a_mark_among_numbers_is_a_gap_and_a_word_is_refused(kind):
+    def marked(mark):
+        return TRAIN[INPUTS].assign(price=TRAIN["price"].astype(kind).mask(TRAIN.index == 3, mark))
+
+    plain = TRAIN[INPUTS].assign(price=TRAIN["price"].mask(TRAIN.index == 3))
+    fitted = clone(REGRESSOR).fit(marked("?"), TRAIN["price"])
+    assert fitted.predictor_.encoder.inputs.columns[-1].flags_missing
+    np.testing.assert_array_equal(fitted.predict(marked("?")), fitted.predict(plain))
+    with pytest.raises(ValueError, match="'price' holds numbers, but also 'unk'"):
+        clone(REGRESSOR).fit(marked("unk"), TRAIN["price"])
+
+
+def test_polars_gives_the_predictions_of_pandas():
+    polars = pytest.importorskip("polars")
+    table = TRAIN[INPUTS].assign(sold=pd.to_datetime(TRAIN["price"].round(), unit="D"), lift=TRAIN["size"] > 50)
+    other = polars.from_pandas(table).cast({"sold": polars.Date, "city": polars.Categorical})
+    fitted = clone(REGRESSOR).fit(table, TRAIN["price"])
+    expected = fitted.predict(table)
+    np.testing.assert_array_equal(fitted.predict(other), expected)
+    for frame in (other, other.lazy().select(other.columns[::-1])):
+        np.testing.assert_array_equal(fitted.predictor_.predict(frame), expected)
+    assert clone(REGRESSOR).fit(other, TRAIN["price"]).score(table, TRAIN["price"]) > 0.9
+
+
+def test_numbered_columns_keep_their_names_in_a_saved_model(tmp_path):
+    table = TRAIN[["label", *INPUTS]].set_axis(range(4), axis=1)
+    fitted = clone(REGRESSOR).fit(table[[1, 2, 3]], TRAIN["price"])
+    fitted.predictor_.save(tmp_path)
+    for rows in (table, table[[1, 2, 3]], table[[1, 2, 3]].to_numpy()):
+        np.testing.assert_array_equal(Predictor.load(tmp_path, "cpu").predict(rows), fitted.predict(table[[1, 2, 3]]))
+
+
+def test_a_sparse_matrix_gives_the_dense_ones_model():
+    x = TRAIN[["size", "age"]].fillna(0).to_numpy()
+    dense, other = (clone(REGRESSOR).fit(each, TRAIN["price"]) for each in (x, sparse.csc_matrix(x)))
+    np.testing.assert_array_equal(other.predict(sparse.coo_array(x)), dense.predict(x))
+
+
+def test_time_stamps_give_hour_weekday_and_season():
+    stamps = pd.date_range("2021-01-01", periods=24 * 800, freq="h").to_series().sample(3000, random_state=0).dt
+    load = 2 * stamps.hour.between(8, 17) + 1.5 * (stamps.weekday >= 5) + np.cos(2 * np.pi * stamps.dayofyear / 365)
+    table, later = load.index.to_frame(name="time"), load.index.year == 2023
+    model = NeuralForestRegressor(trees=16, depth=3, epochs=20, random_state=0).fit(table[~later], load[~later])
+    assert model.score(table[later], load[later]) > 0.9
 
 
 def test_grid_search_over_a_pipeline():

@@ -15,7 +15,10 @@ COMMANDS = {
     "info": "show versions, and which back end is in use and why",
     "check": "compare every kernel with the reference, and time it",
 }
-TRAIN_EXTRA = ("duckdb", "matplotlib", "pandas", "PIL", "pyarrow", "safetensors", "scipy", "sklearn", "tqdm")
+TRAIN_EXTRA = (
+    "chardet", "matplotlib", "narwhals", "pandas", "PIL", "pyarrow", "python_calamine", "safetensors", "scipy",
+    "sklearn", "tqdm",
+)  # fmt: skip
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -32,10 +32,12 @@ def add_format_flags(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--delimiter", type=_delimiter, metavar="CHAR", help="what divides the columns; 'tab' for a tab")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
-    add("--encoding", metavar="NAME", help="the text encoding (default: utf-8)")
+    add("--encoding", metavar="NAME", help="the text encoding, if not UTF-8, UTF-16 or cp1252")
     add("--skip-rows", type=whole_number, metavar="N", help="lines above the table")
     add("--missing", action="append", metavar="TEXT", help="another way that the file marks a gap; repeatable")
-    add("--date-format", metavar="FORMAT", help="how dates are written if not year first, such as %%d/%%m/%%Y")
+    add("--date-format", metavar="FORMAT", help="how dates are written, such as %%d/%%m/%%Y")
+    add("--sheet", metavar="NAME", help="which sheet of a workbook (default: the first)")
+    add("--multiline", action="store_true", help="a quoted cell may span lines that look like rows")
 
 
 def from_flags(kind: type[T], args: argparse.Namespace, **values: Any) -> T:

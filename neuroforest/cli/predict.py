@@ -1,10 +1,10 @@
 """`neuroforest predict`."""
 
 import argparse
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,14 @@ import pandas as pd
 from neuroforest.cli.flags import add_format_flags, from_flags
 from neuroforest.cli.output import check_destination, write_predictions
 from neuroforest.cli.predict_images import image_files, predict_images
-from neuroforest.reading.sources import column_index, is_table_file, later_format, locate, read_arrays
-from neuroforest.reading.tables import FileFormat, open_table
-from neuroforest.training.columns import NumberColumn, TableEncoder
-from neuroforest.training.predictor import DESCRIPTION_FILE, WEIGHTS_FILE, Predictor
+from neuroforest.reading.sources import column_index, locate, open_later, read_arrays
+from neuroforest.reading.tables import FileFormat, is_table_file
+from neuroforest.reports.summary import listed
+from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder
+from neuroforest.training.encoding import ArrayEncoder
+from neuroforest.training.predictor import DESCRIPTION_FILE, ROWS_ENCODED_AT_ONCE, WEIGHTS_FILE, Predictor
+
+OUTPUTS_AT_ONCE = 2**22
 
 
 def run(argv: list[str]) -> None:
@@ -66,18 +70,36 @@ def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[t
     else:
         raise ValueError(f"the model takes arrays of shape {encoder.source_shape}, and {args.data} is a table")
 
-    with open_table(
-        Path(args.data), later_format(from_flags(FileFormat, args, for_prediction=True), predictor.layout)
-    ) as table:
-        for note in table.notes:
-            print(f"neuroforest: {note}", file=sys.stderr)
-        columns = locate(table, predictor.layout, names)
-        table.require_numbers([columns[name] for name in numbers])
-        kept = list(dict.fromkeys(column_index(table, name, "--keep") for name in args.keep))
-        selection: dict[Any, int] = {
-            **columns,
-            **{index: index for index in kept},
-        }  # by index: an input may be kept too
-        for frame in table.frames(selection, numbers) if table.rows else [pd.DataFrame(columns=[*selection])]:
-            copies = frame[kept].set_axis([table.names[index] for index in kept], axis=1)
-            yield copies, predictor.predict(frame[names])
+    table = open_later(Path(args.data), from_flags(FileFormat, args), predictor.layout, predicting=True)
+    for note in table.notes:
+        print(f"neuroforest: {note}", file=sys.stderr)
+    columns = locate(table, predictor.layout, names, numbers)
+    kept = list(dict.fromkeys(column_index(table, name, "--keep") for name in args.keep))
+    if not table.rows:
+        yield pd.DataFrame(columns=[table.names[index] for index in kept]), predictor.predict(pd.DataFrame())
+    task, unseen = predictor.recipe.task, _Unseen(encoder)
+    size = min(ROWS_ENCODED_AT_ONCE, OUTPUTS_AT_ONCE // (task.outputs + math.prod(task.shape)) + 256)
+    for frame, copies in table.frames(columns, kept, size):
+        unseen.count(frame)
+        yield copies, predictor.predict(frame)
+    if unseen.rows:
+        examples = listed([f"{cell!r} in {name!r}" for name, cell in unseen.examples.items()])
+        rows = f"{unseen.rows:,} of {table.rows:,} rows"
+        print(f"neuroforest: {rows} have a category that training never saw, such as {examples}", file=sys.stderr)
+
+
+class _Unseen:
+    """The rows with a new category, and each column's first."""
+
+    def __init__(self, encoder: TableEncoder | ArrayEncoder) -> None:
+        self.columns = [column for column in encoder.columns if isinstance(column, CategoryColumn)]
+        self.rows = 0
+        self.examples: dict[str, str] = {}
+
+    def count(self, frame: pd.DataFrame) -> None:
+        has_one = np.zeros(len(frame), bool)
+        for column in self.columns:
+            if (unseen := column.unseen(frame[column.name])).any():
+                self.examples.setdefault(column.name, frame[column.name].iloc[unseen.argmax()])
+                has_one |= unseen
+        self.rows += int(has_one.sum())

@@ -63,7 +63,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(model_parser.prog, description=purpose, parents=[model_parser], allow_abbrev=False)
     parser.usage = "%(prog)s DATA [--model NAME] [--target COLUMN] [--test DATA] [--out DIR] [options]"
     add = parser.add_argument
-    add("data", metavar="DATA", help="a CSV, TSV or Parquet file, a folder of images, an .npz, or digits")
+    add("data", metavar="DATA", help="a table file, a folder of images, an .npz, or digits")
     add("--test", metavar="DATA", help="rows to score the model on")
     add("--test-size", type=_size, default=0.2, metavar="X", help="else hold out this share or count (default: 0.2)")
     add("--image-size", type=whole_number, metavar="N", help="shrink image files to this side (64; forest: 32)")

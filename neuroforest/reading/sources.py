@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,13 +11,17 @@ import numpy as np
 import pandas as pd
 
 from neuroforest.reading.images import read_images
-from neuroforest.reading.tables import FileFormat, Table, open_table
-from neuroforest.reading.tables.cells import EMPTY_NUMBER
+from neuroforest.reading.tables import FileFormat, Table, is_table_file
+from neuroforest.reading.tables.cells import ZERO_DECIMALS
+from neuroforest.reading.tables.outline import plain_name
 from neuroforest.reports.summary import listed
+from neuroforest.training.columns import EMPTY_NUMBER, as_numbers
 from neuroforest.training.data import Dataset, Layout
 
 MOST_NUMBERED_CLASSES = 30
+MOST_GRADES = 10  # so many may thin out towards both ends and still be classes
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|unnamed: 0|__index_level_0__)|.*[a-z]I[dD]")
+_IDENTIFIER_ENDING = re.compile(r".*(id|key|code|no|nr|num|number|#)\.?", re.IGNORECASE)  # but also "paid"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +69,6 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, test: s
     return replace(checked(dataset), test=dataset.test and checked(dataset.test), signal=options.signal)
 
 
-def is_table_file(source: str | Path) -> bool:
-    path = Path(source)
-    return not (source == "digits" or path.is_dir() or path.suffix.lower() == ".npz")
-
-
 def read_arrays(source: str | Path, *, labelled: bool = True, size: int | Sequence[int] | None = None) -> Dataset:
     if source != "digits":
         return read_images(Path(source), labelled=labelled, size=size)
@@ -79,34 +78,30 @@ def read_arrays(source: str | Path, *, labelled: bool = True, size: int | Sequen
     return Dataset(digits.images[:, None].astype(np.float32), digits.target)
 
 
-def later_format(format: FileFormat, layout: Layout) -> FileFormat:
-    """`format` for a test or prediction file, with what the training file has settled."""
-    return replace(
-        format,
-        expects_header=layout.header,
-        known_names=layout.columns if layout.header else (),
-        known_decimal=layout.decimal,
-        missing=[*layout.missing, *format.missing],
-        date_format=format.date_format or layout.date_format,
-    )
+def open_later(path: Path, format: FileFormat, layout: Layout, *, predicting: bool = False) -> Table:
+    """A file for testing or prediction, read with what the training file has settled."""
+    date_format = format.date_format or layout.date_format
+    format = replace(format, missing=[*layout.missing, *format.missing], date_format=date_format)
+    return Table(path, format, layout, predicting)
 
 
-def locate(table: Table, layout: Layout, wanted: Sequence[str]) -> dict[str, int]:
-    """Where `table` has the training file's `wanted` columns: by name or, if either has no header, by order."""
-    if table.header and layout.header:
-        found = {name: _find_name(table.names, name) for name in wanted}
-        absent = [name for name, index in found.items() if index is None]
-        if absent:
-            raise ValueError(f"{table.path} lacks the columns {_quoted(absent)}; it has {_quoted(table.names)}")
-        return {name: index for name, index in found.items() if index is not None}
-    names = layout.names_by_order(len(table.names), table.path)
-    if not set(wanted) <= set(names):
-        raise ValueError(f"{table.path} has {len(names)} columns, and needs the target too")
-    return {name: names.index(name) for name in wanted}
+def locate(table: Table, layout: Layout, wanted: Sequence[str], valued: Collection[str]) -> dict[str, int]:
+    """Where `table` has the training file's `wanted` columns: by name or, if either has no header, by order.
+
+    Those that are `valued` must hold numbers or dates.
+    """
+    by_name = table.header and layout.header
+    names = table.names if by_name else layout.names_by_order(len(table.names), table.path)
+    found = _find_names(names, wanted)
+    if absent := [name for name in wanted if name not in found]:
+        raise ValueError(f"{table.path} lacks the columns {_quoted(absent)}; it has {_quoted(names)}")
+    for name in valued:
+        table.settle(found[name], like=name)
+    return found
 
 
 def column_index(table: Table, name: str, flag: str) -> int:
-    index = _find_name(table.names, name)
+    index = _find_names(table.names, [name]).get(name)
     if index is None and re.fullmatch(r"-?\d+", name) and -len(table.names) <= int(name) < len(table.names):
         index = int(name) % len(table.names)
     if index is None:
@@ -115,107 +110,123 @@ def column_index(table: Table, name: str, flag: str) -> int:
 
 
 def _read_table(path: Path, options: ReadOptions) -> Dataset:
-    with open_table(path, options) as table:
-        if len(table.names) < 2:
-            raise ValueError(f"{path} has one column only. If spaces or the like divide it, pass --delimiter")
+    table = Table(path, options)
+    names = table.names
+    if len(names) < 2:
+        raise ValueError(f"{path} has one column only. If something divides it, pass --delimiter")
 
-        def named(flag: str, *names: str | None) -> set[int]:
-            return {column_index(table, name, flag) for name in names if name is not None}
+    def named(flag: str, *names: str | None) -> set[int]:
+        return {column_index(table, name, flag) for name in names if name is not None}
 
-        dropped, grouping = named("--drop", *options.drop), named("--group", options.group)
-        weighing = named("--weight", options.weight)
-        as_text, as_numbers = named("--categorical", *options.categorical), named("--numeric", *options.numeric)
-        others = [index for index in range(len(table.names)) if index not in dropped | grouping | weighing]
-        (target,) = named("--target", options.target) or {_last_filled(table, others)}
-        inputs = [index for index in others if index != target]
-        if not inputs:
-            raise ValueError(f"{path} has no column left to learn from, only the target")
-        identifiers = {i for i in inputs if _IDENTIFIER_NAME.fullmatch(table.names[i])} - as_numbers
-        numeric = table.find_numeric([i for i in inputs if i not in as_text | identifiers], required=as_numbers)
-        frame = table.frame({table.names[index]: index for index in inputs}, {table.names[index] for index in numeric})
+    grouping, weighing = named("--group", options.group), named("--weight", options.weight)
+    as_text, as_values = named("--categorical", *options.categorical), named("--numeric", *options.numeric)
+    chosen = named("--target", options.target)
+    dropped = dict.fromkeys({*table.source.index_columns} - as_text - as_values - chosen, "pandas' index")
+    dropped |= dict.fromkeys(named("--drop", *options.drop), "as asked")
+    others = sorted({*range(len(names))} - {*dropped, *grouping, *weighing})
+    (target,) = chosen or {_last_filled(table, others)}
+    inputs = [index for index in others if index != target]
+    if not inputs:
+        raise ValueError(f"{path} has no column left to learn from, only the target")
+    for index in inputs:
+        if index in as_values or not (index in as_text or _IDENTIFIER_NAME.fullmatch(names[index])):
+            table.settle(index, required=index in as_values)
+    frame = table.frame({names[index]: index for index in inputs})
+    for index in sorted({*inputs} - as_text - as_values):
+        if _is_identifier(frame[names[index]], leads=index == 0, header=table.header):
+            dropped[index] = "an identifier (--numeric keeps one that holds numbers)"
 
-        notes = [*table.notes, *(f"dropped {table.names[index]!r}: as asked" for index in sorted(dropped))]
-        for index in sorted(set(inputs) - as_text - as_numbers):
-            name = table.names[index]
-            if _is_identifier(frame[name], named_so=index in identifiers, leads=index == 0, header=table.header):
-                notes.append(f"dropped {name!r}: an identifier (--numeric keeps one that holds numbers)")
-                del frame[name]
-        targets, regression = _read_targets(table, target, options.regression)
-        layout = Layout(
-            table.names, table.names[target], table.header, list(options.missing), options.date_format, table.decimal
-        )
-        dataset = Dataset(
-            frame,
-            targets,
-            weights=_read_weights(table, *weighing) if weighing else None,
-            groups=_read_groups(table, *grouping) if grouping else None,
-            regression=regression,
-            signal=options.signal,
-            layout=layout,
-            notes=tuple(notes),
-        )
+    notes = [*table.notes, *(f"dropped {names[index]!r}: {reason}" for index, reason in sorted(dropped.items()))]
+    targets, regression = _read_targets(table, target, options.regression)
+    if options.regression is None and (regression or table.readers[target].spelling or table.readers[target].units):
+        other = "classification" if regression else "regression"
+        notes.append(f"the task is a guess from the target's numbers; if it is wrong, pass --task {other}")
+    settled = [reader for reader in table.readers if reader.reading]
+    layout = Layout(
+        names,
+        names[target],
+        table.header,
+        list(options.missing),
+        options.date_format,
+        options.encoding,
+        table.source.delimiter,
+        spellings={reader.name: reader.spelling for reader in settled if reader.spelling},
+        units={reader.name: reader.unit for reader in settled if reader.unit},
+    )
+    dataset = Dataset(
+        frame.drop(columns=[names[index] for index in inputs if index in dropped]),
+        targets,
+        weights=_read_weights(table, *weighing) if weighing else None,
+        groups=_read_groups(table, *grouping) if grouping else None,
+        regression=regression,
+        signal=options.signal,
+        layout=layout,
+        notes=tuple(notes),
+    )
     return _usable_rows(dataset, path)
 
 
 def _with_test_table(dataset: Dataset, source: str | Path, options: ReadOptions) -> Dataset:
-    assert dataset.layout and isinstance(dataset.inputs, pd.DataFrame)
+    layout, inputs = dataset.layout, dataset.inputs
+    assert layout and isinstance(inputs, pd.DataFrame)
     if not is_table_file(source):
         raise ValueError(f"--test {source} must be a table file, like the training data")
-    path = Path(source)
-    with open_table(path, later_format(options, dataset.layout)) as table:
-        columns = locate(table, dataset.layout, [*dataset.inputs.columns, dataset.layout.target])
-        target = columns.pop(dataset.layout.target)
-        numbers = dataset.inputs.select_dtypes("number").dropna(axis=1, how="all").columns
-        table.require_numbers([columns[name] for name in numbers])
-        frame = table.frame(columns, numbers)
-        targets, _ = _read_targets(table, target, dataset.regression)
-    test = _usable_rows(Dataset(frame, targets, regression=dataset.regression, notes=tuple(table.notes)), path)
+    table = open_later(Path(source), options, layout)
+    valued = [name for name, column in inputs.items() if column.dtype.kind in "fM" and column.notna().any()]
+    columns = locate(table, layout, [*inputs.columns, layout.target], valued)
+    targets, _ = _read_targets(table, columns.pop(layout.target), dataset.regression)
+    test = Dataset(table.frame(columns), targets, regression=dataset.regression, notes=tuple(table.notes))
+    test = _usable_rows(test, table.path)
     return replace(dataset, test=test, notes=(*dataset.notes, *(f"test file: {note}" for note in test.notes)))
 
 
-def _read_column(table: Table, index: int, *, numeric: bool) -> np.ndarray:
-    column = table.frame({"column": index}, ["column"] if numeric else [])["column"]
-    return column.to_numpy(dtype=float if numeric else object)
+def _read_text(table: Table, index: int) -> np.ndarray:
+    return table.readers[index].text(table.cells[index])
+
+
+def _read_numbers(table: Table, index: int, reading: str | None = None) -> np.ndarray:
+    return as_numbers(table.names[index], pd.Series(table.readers[index].values(table.cells[index], reading)))
 
 
 def _read_targets(table: Table, index: int, regression: bool | None) -> tuple[np.ndarray, bool]:
     """Numbers for regression; else labels, which stay text. Either has NaN or None in its gaps."""
-    labels, numbers = (_read_column(table, index, numeric=numeric) for numeric in (False, True))
-    if regression is None:
-        mostly_numbers = np.isfinite(numbers).sum() > pd.notna(labels).sum() / 2
-        regression = bool(mostly_numbers) and _are_quantities(numbers[~np.isnan(numbers)])
+    if not regression:
+        reader = table.readers[index]
+        numbers = _read_numbers(table, index, reader.likeliest)
+        is_number = ~np.isnan(numbers)
+        if regression is None and not reader.is_text and (reader.sums or reader.is_mostly_values):
+            regression = _are_quantities(numbers[is_number])
     if regression:
-        table.require_numbers([index])
-        if np.isinf(numbers).any():
-            raise ValueError(f"{table.path}: the target {table.names[index]!r} holds infinity")
-        return numbers, True
-    text = pd.Series(labels, dtype=object)
-    words = text[np.isnan(numbers)].dropna().str.lower()
-    if len(words) < len(text) / 2 and words.isin(EMPTY_NUMBER).all():  # numbered classes: 1.0 is 1, NA a gap
-        same_class = text.str.replace(r"\.0+$", "", regex=True).where(~np.isnan(numbers))
-        return text.groupby(same_class).transform("first").to_numpy(dtype=object), False
-    return labels, False
+        table.settle(index, required=True, like=table.layout and table.layout.target)
+        return _read_numbers(table, index), True
+    labels = pd.Series(_read_text(table, index), dtype=object)
+    if len(np.unique(numbers[is_number])) > 1 and labels[~is_number].dropna().str.lower().isin(EMPTY_NUMBER).all():
+        same_class = labels.str.replace(ZERO_DECIMALS, "", regex=True).where(is_number)  # 1.0 is 1, and NA a gap
+        labels = labels.groupby(same_class).transform("first")
+    return labels.to_numpy(dtype=object), False
 
 
 def _are_quantities(targets: np.ndarray) -> bool:
-    """Are these numbers to regress on? Whole numbers with few values, or stored as integers, are classes."""
+    """Are these numbers to regress on? A few whole numbers are classes, unless they thin out at both ends."""
     if targets.dtype.kind != "f":
         return False
-    values = np.unique(targets)
-    most_classes = min(MOST_NUMBERED_CLASSES, max(2, len(targets) // 3))
-    return len(values) > 2 and bool(len(values) > most_classes or (values % 1).any())
+    values, counts = np.unique(targets, return_counts=True)
+    if len(values) <= 2:
+        return False
+    is_count = len(values) > MOST_GRADES and 5 * max(counts[0], counts[-1]) < counts.max()
+    return bool(is_count or len(values) > min(MOST_NUMBERED_CLASSES, len(targets) // 3) or (values % 1).any())
 
 
 def _read_weights(table: Table, index: int) -> np.ndarray:
-    table.require_numbers([index])
-    weights = _read_column(table, index, numeric=True)
-    if not (np.isfinite(weights) & (weights >= 0)).all():
+    table.settle(index, required=True)
+    weights = _read_numbers(table, index)
+    if not (weights >= 0).all():
         raise ValueError(f"--weight {table.names[index]}: every row needs a finite weight of at least 0")
     return weights
 
 
 def _read_groups(table: Table, index: int) -> np.ndarray:
-    groups, _ = pd.factorize(_read_column(table, index, numeric=False))
+    groups, _ = pd.factorize(_read_text(table, index))
     if (groups < 0).any():
         raise ValueError(f"--group {table.names[index]}: {(groups < 0).sum():,} rows have no group")
     return groups
@@ -235,29 +246,32 @@ def _usable_rows(dataset: Dataset, path: Path) -> Dataset:
 def _last_filled(table: Table, columns: list[int]) -> int:
     """The default target. A separator at the end of every line makes an empty last column: pass over it."""
     for index in reversed(columns):
-        if pd.notna(_read_column(table, index, numeric=False)).any():
+        if table.readers[index].filled or pd.notna(_read_text(table, index)).any():
             return index
     raise ValueError(f"{table.path} has no column left to be the target")
 
 
-def _is_identifier(column: pd.Series, *, named_so: bool, leads: bool, header: bool) -> bool:
-    """Nearly all different, and called an id or else first and a row number or (with no header) a long code."""
-    if not (named_so or leads) or column.nunique() <= 0.9 * len(column):
+def _is_identifier(column: pd.Series, *, leads: bool, header: bool) -> bool:
+    """Nearly all different, and called an id, or else whole numbers that were handed out as one."""
+    named_so, hinted = (bool(pattern.fullmatch(str(column.name))) for pattern in (_IDENTIFIER_NAME, _IDENTIFIER_ENDING))
+    if not (named_so or hinted or leads) or column.nunique() <= 0.9 * len(column):
         return False
-    if named_so or column.dtype.kind != "f":
+    if named_so or column.dtype.kind != "f" or (column % 1).any():
         return named_so
-    values = column.to_numpy()
-    counts_rows = values[0] in (0, 1) and (np.diff(values) == 1).all()
-    return bool(counts_rows or (not header and values.min() >= 10_000 and not (values % 1).any()))
+    steps, least = column.diff()[1:], column.min()
+    counts_rows = (steps == 1).all() and (least in (0, 1) or (len(column) >= 20 and not 1700 < least < 2100))
+    is_serial = (steps > 0).all() or column.max() - least < 2 * len(column)
+    return bool((hinted and is_serial) or (leads and (counts_rows or (not header and least >= 10_000))))
 
 
-def _find_name(names: Sequence[str], name: str) -> int | None:
-    """The index of `name`, or of the one name that differs from it only in case, spaces or underscores."""
-    if name in names:
-        return names.index(name)
-    wanted, *loose = (re.sub(r"[\s_]", "", each).casefold() for each in (name, *names))
-    matches = [index for index, other in enumerate(loose) if other == wanted]
-    return matches[0] if len(matches) == 1 else None
+def _find_names(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
+    """The index of each name that is there, or of the one that differs from it only in case, spaces or underscores."""
+    exact = {name: index for index, name in enumerate(names)}
+    loose: dict[str, int | None] = {}
+    for index, name in enumerate(map(plain_name, names)):
+        loose[name] = None if name in loose else index
+    found = {name: exact.get(name, loose.get(plain_name(name))) for name in wanted}
+    return {name: index for name, index in found.items() if index is not None}
 
 
 def _quoted(names: Sequence[str]) -> str:

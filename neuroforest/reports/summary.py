@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from neuroforest.reports.overlap import overlap_cautions
-from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder
+from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder, TimeColumn
 from neuroforest.training.data import Dataset
 from neuroforest.training.encoding import ArrayEncoder, Encoder
 
@@ -67,7 +67,8 @@ def _columns(encoder: TableEncoder) -> list[tuple[str, str]]:
     numbers = [column for column in encoder.columns if isinstance(column, NumberColumn)]
     categories = [column for column in encoder.columns if isinstance(column, CategoryColumn)]
     topics = {
-        "numbers": [column.name for column in numbers],
+        "numbers": [column.name for column in numbers if not isinstance(column, TimeColumn)],
+        "dates": [f"{c.name} ({', '.join(['trend', *c.cycles])})" for c in numbers if isinstance(c, TimeColumn)],
         "categories": [f"{column.name} ({len(column.rates or column.one_hot):,})" for column in categories],
         "with gaps": [c.name for c in numbers if c.flags_missing] + [c.name for c in categories if "" in c.one_hot],
         "dropped": [f"{name} ({reason})" for name, reason in encoder.dropped.items()],

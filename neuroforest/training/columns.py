@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 MISSING = ""  # the category of an empty cell
+EMPTY_TEXT = ("", "?")
+# Only a column of numbers or dates takes these for gaps: "NA" and "None" can be real categories.
+EMPTY_NUMBER = ("na", "n/a", "nan", "nat", "null", "none", "-", ".", "#n/a", "#div/0!", "#value!", "#ref!", "#num!")
+CYCLE_DAYS = {"hour": 1.0, "weekday": 7.0, "season": 365.2425}
 ALL_ONE_HOT = 64  # a column with more categories than this gets target rates...
 COMMON_ONE_HOT = 16  # ...and a feature of their own for only this many
 RATE_PRIOR_ROWS = 10
@@ -26,6 +32,7 @@ class NumberColumn:
     mean: float
     deviation: float
     flags_missing: bool
+    may_be_dates: bool = True  # format version 1 did not say
 
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> NumberColumn:
@@ -33,24 +40,55 @@ class NumberColumn:
         missing = np.isnan(values)
         median = float(np.median(values[~missing]))
         filled = np.where(missing, median, values)
-        return cls(name, median, float(filled.mean()), float(filled.std()) or 1.0, bool(missing.any()))
+        return cls(name, median, float(filled.mean()), float(filled.std()) or 1.0, bool(missing.any()), False)
 
     @property
     def widths(self) -> tuple[int, int]:
         return 1, int(self.flags_missing)
 
     def encode(self, column: pd.Series, numbers: np.ndarray, flags: np.ndarray) -> None:
-        values = as_numbers(self.name, column)
+        if not self.may_be_dates and holds_dates(column) and column.notna().any():
+            raise ValueError(f"column {self.name!r} holds dates, and the model learnt from numbers there")
+        self._standardise(as_numbers(self.name, column), numbers, flags)
+
+    def _standardise(self, values: np.ndarray, numbers: np.ndarray, flags: np.ndarray) -> None:
         missing = np.isnan(values)
         numbers[:, 0] = squash((np.where(missing, self.median, values) - self.mean) / self.deviation)
         flags[:] = missing[:, None]
 
 
 @dataclass(frozen=True)
+class TimeColumn(NumberColumn):
+    """The trend, as a number. Each cycle adds the place within it, on a line and on a circle."""
+
+    cycles: list[str] = field(default_factory=list)
+
+    @classmethod
+    def fit(cls, name: str, column: pd.Series) -> TimeColumn:
+        """A cycle counts if the dates span it and differ within it: a part of one would be a second trend."""
+        days = as_numbers(name, column.dropna())
+        spanned = [cycle for cycle, length in CYCLE_DAYS.items() if np.ptp(days) >= length * 0.9]
+        cycles = [cycle for cycle in spanned if np.ptp(_phase(days, cycle)) > 0.01]
+        return cls(**asdict(NumberColumn.fit(name, column)), cycles=cycles)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return 1 + 3 * len(self.cycles), int(self.flags_missing)
+
+    def encode(self, column: pd.Series, numbers: np.ndarray, flags: np.ndarray) -> None:
+        days = as_numbers(self.name, _as_dates(self.name, column))
+        self._standardise(days, numbers, flags)
+        for index, cycle in enumerate(self.cycles):
+            phase = _phase(days, cycle)
+            places = [12**0.5 * (phase - 0.5), *(2**0.5 * wave(2 * np.pi * phase) for wave in (np.sin, np.cos))]
+            numbers[:, 1 + 3 * index : 4 + 3 * index] = np.nan_to_num(np.stack(places, axis=1))
+
+
+@dataclass(frozen=True)
 class CategoryColumn:
     """One-hot. With many categories, each is also described by how its rows' targets differ from the rest.
 
-    A category that training never saw gives zeros.
+    A category that training never saw, in any spelling, gives zeros.
     """
 
     name: str
@@ -72,11 +110,23 @@ class CategoryColumn:
         return len(next(iter(self.rates.values()), [])), len(self.one_hot)
 
     def encode(self, column: pd.Series, numbers: np.ndarray, flags: np.ndarray) -> None:
-        codes, categories = as_categories(column)
+        codes, categories = self._known(column)
         flags[:] = pd.Index(self.one_hot).get_indexer(categories)[codes, None] == np.arange(len(self.one_hot))
         if self.rates:
             unseen = [0.0] * numbers.shape[1]
             numbers[:] = np.array([self.rates.get(category, unseen) for category in categories])[codes]
+
+    def unseen(self, column: pd.Series) -> np.ndarray:
+        """Which rows hold a category that training never saw. A gap is none."""
+        codes, categories = self._known(column)
+        return ~pd.Index(categories).isin([MISSING, *(self.rates or self.one_hot)])[codes]
+
+    def _known(self, column: pd.Series) -> tuple[np.ndarray, list[str]]:
+        """As `as_categories`, in training's spelling."""
+        codes, categories = as_categories(column)
+        known = list(self.rates or self.one_hot)
+        found = find_spellings(categories.tolist(), known)
+        return codes, [known[index] if index >= 0 else category for category, index in zip(categories, found)]
 
     def encode_out_of_fold(
         self, column: pd.Series, outcomes: np.ndarray, groups: np.ndarray | None, numbers: np.ndarray
@@ -109,9 +159,12 @@ class TableEncoder:
             distinct = column.nunique(dropna=False)
             if distinct == 1 or column.isna().all():
                 dropped[name] = "empty" if column.isna().all() else "constant"
+            elif holds_dates(column):
+                columns.append(TimeColumn.fit(name, column))
             elif holds_numbers(column):
                 columns.append(NumberColumn.fit(name, column))
             elif distinct > max(0.9 * len(column), 10):
+                _refuse_stray_text(name, column)
                 dropped[name] = "text that differs in almost every row"
             else:
                 columns.append(CategoryColumn.fit(name, column, outcomes))
@@ -122,7 +175,10 @@ class TableEncoder:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> TableEncoder:
-        columns = [(CategoryColumn if "one_hot" in each else NumberColumn)(**each) for each in saved["columns"]]
+        columns: list[Column] = [
+            (CategoryColumn if "one_hot" in each else TimeColumn if "cycles" in each else NumberColumn)(**each)
+            for each in saved["columns"]
+        ]
         return cls(columns, saved["dropped"])
 
     @property
@@ -158,23 +214,33 @@ def squash(values: np.ndarray) -> np.ndarray:
     return values / np.hypot(1, values / 3)
 
 
+def holds_dates(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64")
+
+
 def holds_numbers(column: pd.Series) -> bool:
+    """By its type, or because only marks for gaps, such as "?", keep it from having such a type."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    return column.dtype.kind in "biufMm" or pd.api.types.infer_dtype(column) in (
-        "integer", "floating", "mixed-integer-float", "decimal", "boolean", "date", "datetime",
-    )  # fmt: skip
+    if column.dtype.kind in "biufMm" or pd.api.types.infer_dtype(column) in (
+        "integer", "floating", "mixed-integer-float", "decimal", "boolean", "date", "datetime", "timedelta",
+    ):  # fmt: skip
+        return True
+    texts = list(map(str, column.dropna().unique()))
+    return any(map(is_gap, texts)) and not all(map(is_gap, texts)) and all(map(_is_number_or_gap, texts))
 
 
 def as_numbers(name: str, column: pd.Series) -> np.ndarray:
     """float64, with NaN for missing values. Dates count days from 1970, and durations count days."""
-    if pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64"):
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    if holds_dates(column):
+        column = pd.to_datetime(column, utc=True).dt.as_unit("us") - pd.Timestamp(0, unit="s", tz="UTC")
+    elif column.dtype.kind not in "biufm":
+        column = _without_gap_marks(column).infer_objects()
     if column.dtype.kind == "m":
         column = column / pd.Timedelta(days=1)
     try:
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise ValueError(f"column {name!r} must hold numbers: {error}") from None
     if (np.abs(values) > 1e150).any():  # their squares would overflow
         raise ValueError(f"column {name!r} holds infinity or a number beyond 1e150")
@@ -188,13 +254,80 @@ def as_categories(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return merged[codes], categories
 
 
+def find_spellings(texts: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """Each text's index in `known`, or -1.
+
+    It also matches one that differs in case, closing punctuation or number format, if only one does.
+    """
+    exact = {text: index for index, text in enumerate(known)}
+    loose: dict[str | Decimal, int] = {}
+    for index, key in enumerate(() if exact.keys() >= set(texts) else map(_loose, known)):
+        loose[key] = -1 if key in loose else index
+    return np.array([exact[text] if text in exact else loose.get(_loose(text), -1) for text in texts], dtype=np.int64)
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.replace("\xa0", " ")).strip()
+
+
+def is_gap(text: str) -> bool:
+    """Among numbers or dates."""
+    return text.strip().lower() in EMPTY_TEXT + EMPTY_NUMBER
+
+
+def _loose(text: str) -> str | Decimal:
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip("'\"").rstrip(".,;") or text
+    try:
+        number = Decimal(re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", text))
+    except InvalidOperation:
+        return text
+    return number if number.is_finite() else text
+
+
+def _is_number_or_gap(text: str) -> bool:
+    """Digits with a leading zero are a code."""
+    return is_gap(text) or bool(re.fullmatch(r" *-?(0|[1-9]\d*|\d*\.\d+)([eE][+-]?\d+)? *", text))
+
+
+def _without_gap_marks(column: pd.Series) -> pd.Series:
+    column = column.astype(object)
+    return column.mask(column.isin([cell for cell in column.unique() if isinstance(cell, str) and is_gap(cell)]))
+
+
+def _refuse_stray_text(name: str, column: pd.Series) -> None:
+    """Measurements must not be dropped for one word among them."""
+    texts = column.dropna().astype(str)
+    words = texts[~texts.map(_is_number_or_gap).astype(bool)]
+    if 0 < len(words) < len(texts) / 5 and texts.drop_duplicates().str.fullmatch(r"-?\d*\.\d+").mean() > 0.5:
+        raise ValueError(f"column {name!r} holds numbers, but also {words.iloc[0]!r}. If that is a gap, make it NaN")
+
+
+def _as_dates(name: str, column: pd.Series) -> pd.Series:
+    """Text counts if it has the year first. Numbers never do: programs count days from different years."""
+    if holds_dates(column):
+        return column
+    column = _without_gap_marks(column)
+    texts = column.astype(str).where(column.notna(), "")
+    dates = pd.to_datetime(texts.where(texts.str.match(r"\d{4}[-/]")), format="ISO8601", utc=True, errors="coerce")
+    if len(others := column[dates.isna() & column.notna()]):
+        raise ValueError(
+            f"column {name!r} holds {others.iloc[0]!r}, and the model learnt from dates there. "
+            "Give it dates, such as 2024-01-31"
+        )
+    return dates
+
+
+def _phase(days: np.ndarray, cycle: str) -> np.ndarray:
+    """From 0 to 1: from midnight, Monday or New Year, in UTC."""
+    return (np.floor(days) + 3.5 if cycle == "weekday" else days) / CYCLE_DAYS[cycle] % 1
+
+
 def _category_text(value: Any) -> str:
     """One spelling, whether the value came through our reader or the user's."""
     if pd.isna(value):
         return MISSING
     text = str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
-    text = unicodedata.normalize("NFC", text.replace("\xa0", " ")).strip()
-    if text == "?":
+    if (text := tidy(text)) in EMPTY_TEXT:
         return MISSING
     if whole := re.fullmatch(r"(-?\d+)\.0+", text):
         return whole[1]

@@ -24,7 +24,10 @@ class Layout:
     header: bool
     missing: list[str]
     date_format: str | None
-    decimal: str | None = None  # None if the file had nothing to tell by
+    encoding: str | None = None  # if it was stated
+    delimiter: str | None = None
+    spellings: dict[str, str] | None = None  # by column: how numbers were written, or the order in dates
+    units: dict[str, str] | None = None  # by column, where it had one. None if they were not recorded
 
     def names_by_order(self, width: int, source: object) -> list[str]:
         """The names of `width` unnamed columns: the training file's, with or without its target."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import torch
 
-from neuroforest.training.columns import TableEncoder, as_numbers, holds_numbers, squash
+from neuroforest.training.columns import TableEncoder, as_numbers, holds_dates, holds_numbers, squash
 from neuroforest.training.data import Dataset, Inputs, Kind, Rows, Task
 
 MOST_CLASSES = 10_000
@@ -145,11 +146,19 @@ class Encoder:
         return outputs.numpy()
 
 
-def as_table_or_array(inputs: Inputs) -> Inputs:
-    """A matrix becomes a table, and a table's column names become text."""
+def as_table_or_array(inputs: Any) -> Inputs:
+    """The one form in which rows reach a model: a pandas table with text for names, or an array of more axes."""
+    if not isinstance(inputs, pd.DataFrame | np.ndarray):
+        frame = nw.from_native(inputs, pass_through=True)
+        frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+        if isinstance(frame, nw.DataFrame):
+            inputs = frame.to_pandas()
+        else:
+            inputs = inputs.toarray() if hasattr(inputs, "toarray") else np.asarray(inputs)  # SciPy's sparse ones
     if inputs.ndim != 2:
         return inputs
-    return pd.DataFrame(inputs, copy=False).rename(columns=str)
+    table = pd.DataFrame(inputs, copy=False)
+    return table if table.columns.inferred_type == "string" else table.rename(columns=str)
 
 
 def _as_array(inputs: Inputs, columns: list[str]) -> np.ndarray:
@@ -168,7 +177,7 @@ def _is_signal(table: pd.DataFrame, stated: bool | None) -> bool:
     """Unless stated: are there many columns, of one scale, each much like the next?"""
     if stated is not None:
         return stated
-    if min(table.shape) < 32 or not all(holds_numbers(column) for _, column in table.items()):
+    if min(table.shape) < 32 or not all(holds_numbers(c) and not holds_dates(c) for _, c in table.items()):
         return False
     samples = _as_array(table.iloc[:: len(table) // 2000 + 1], list(table.columns))[:, 0]
     deviations = samples.std(axis=0)

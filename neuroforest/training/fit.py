@@ -81,7 +81,7 @@ def _layout(dataset: Dataset) -> Layout:
     table = as_table_or_array(dataset.inputs)
     columns = list(table.columns) if isinstance(table, pd.DataFrame) else []
     numbered = columns == [str(index) for index in range(len(columns))]
-    return Layout(columns, target="", header=not numbered, missing=[], date_format=None)
+    return Layout(columns, target="", header=not numbered, missing=[], date_format=None, spellings={}, units={})
 
 
 @contextmanager

@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from neuroforest.training.data import Inputs, Layout, Task, as_float, take_rows
-from neuroforest.training.encoding import Encoder
+from neuroforest.training.data import Layout, Task, as_float, take_rows
+from neuroforest.training.encoding import Encoder, as_table_or_array
 from neuroforest.training.files import as_json, write_atomically
 from neuroforest.training.global_state import CPU, plain_torch, seeded, without_autocast
 from neuroforest.training.processes import choose_device
@@ -25,7 +25,7 @@ from neuroforest.training.recipes.base import Recipe
 from neuroforest.training.saved_checks import build_for, check_encoder
 
 FORMAT = "neuroforest-model"
-VERSION = 1
+VERSION = 2
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 ROWS_ENCODED_AT_ONCE = 65_536
@@ -55,10 +55,12 @@ class Predictor:
                 outputs = self.recipe.predict(self.model, as_float(part.to(self.device)))
             yield outputs.cpu()
 
-    def predict(self, inputs: Inputs) -> np.ndarray:
+    def predict(self, inputs: Any) -> np.ndarray:
         """Probabilities [N, classes] in the order of `encoder.classes`, or values [N]."""
-        if isinstance(inputs, np.ndarray) and inputs.ndim == 2 and self.layout.columns:
-            inputs = pd.DataFrame(inputs, columns=self.layout.names_by_order(inputs.shape[1], "the array"), copy=False)
+        has_names = hasattr(type(inputs), "columns")
+        inputs = as_table_or_array(inputs)
+        if isinstance(inputs, pd.DataFrame) and self.layout.columns and not has_names:
+            inputs = inputs.set_axis(self.layout.names_by_order(inputs.shape[1], "the array"), axis=1)
         starts = range(0, len(inputs), ROWS_ENCODED_AT_ONCE)
         parts = (take_rows(inputs, slice(start, start + ROWS_ENCODED_AT_ONCE)) for start in starts)
         outputs = [self.outputs(self.encoder.encode_inputs(part)) for part in parts]
@@ -118,17 +120,27 @@ def _encode(predictor: Predictor) -> tuple[dict[str, Any], bytes]:
     return description, weights
 
 
+def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """That had one decimal mark for a whole file. The other new keys have defaults that keep its meaning."""
+    layout = dict(saved["layout"])
+    spellings = {None: ("1234.5", ","), ".": ("1,234.5", ","), ",": ("1.234,5", ";")}
+    spelling, layout["delimiter"] = spellings[layout.pop("decimal", None)]
+    layout["spellings"] = dict.fromkeys(layout["columns"], spelling)
+    return {**saved, "version": 2, "layout": layout}
+
+
 @plain_torch()
 def _decode(saved: Any, weights: bytes, device: torch.device, source: Path) -> Predictor:
     """The reverse of `_encode`. `source` is for the messages."""
     path = source / DESCRIPTION_FILE
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
         raise ValueError(f"{path} was not written by neuroforest")
-    if saved.get("version") != VERSION:
+    if saved.get("version") not in (1, VERSION):
         raise ValueError(f"{path} has format version {saved.get('version')}; upgrade neuroforest to open it")
     if hashlib.sha256(weights).hexdigest() != saved.get("weights_sha256"):
         raise ValueError(f"{source / WEIGHTS_FILE} is cut short, damaged or from another model")
     try:
+        saved = _from_version_1(saved) if saved["version"] == 1 else saved
         recipe_type = RECIPES[saved["model"]]
         task = Task(**{**saved["task"], "shape": tuple(saved["task"]["shape"])})
         recipe = recipe_type(recipe_type.options_type(**saved["options"]), task)

@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 
 from neuroforest.cli import main
 from neuroforest.reading.sources import ReadOptions, read_dataset
+from neuroforest.reading.tables import delimited
 from neuroforest.sklearn import NeuralForestClassifier
 from neuroforest.training.predictor import Predictor
 
@@ -24,7 +26,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def written(text, name="data.csv"):
-    with open(name, "w") as file:
+    with open(name, "w", encoding="utf-8") as file:
         file.write(text)
     return name
 
@@ -45,15 +47,99 @@ def train(text, *flags):
 
 
 def test_the_decimal_mark_is_remembered(predict):
-    train("km;l;y\n" + "".join(f"{row}.500;2,{row};{row * 100.5:.0f}\n" for row in ROWS))
-    assert predict("km;l\n8.500;2\n").equals(predict("km;l\n8500;2,0\n"))
+    train("km;l;y\n" + "".join(f"{row}.500;2,{row};{row * 100.5:.0f}\n" for row in ROWS), "--decimal", ",")
+    assert predict("km;l\n8.500;2,125\n").equals(predict("km;l\n8500;2,1250\n"))
+    assert "--decimal" in predict("km,l\n8.500,2.125\n")
+
+
+def weights(spell="{}".format, delimiter=","):
+    train(
+        f"w{delimiter}k{delimiter}y\n"
+        + "".join(f"{spell(row / 8)}{delimiter}{row % 3}{delimiter}{row * 1.5}\n" for row in ROWS)
+    )
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_comma_is_not_taken_for_thousands_that_training_never_had(predict, delimiter):
+    weights(delimiter=delimiter)
+    expected = predict("w,k\n2.125,1\n")
+    for later in ("w;k\n2,125;1\n", "w\tk\n2,125\t1\n", 'w,k\n"2,125",1\n'):
+        assert all(part in predict(later) for part in ("'w'", "'2,125'", "--decimal"))
+        assert predict(later, "--decimal", ",").equals(expected)
+    assert predict("w;k\n2.125;1\n").equals(expected)
+    assert predict("w;k\n2,125;1\n0,5;1\n")[:1].round(4).equals(expected.round(4))
+
+
+def test_thousands_are_remembered(predict):
+    weights(lambda value: f'"{value * 1000:,.1f}"')
+    assert predict('w,k\n"2,125",1\n').equals(predict("w,k\n2125,1\n"))
+
+
+@pytest.mark.parametrize(("trained", "later"), [("{}", "12%"), ("{}%", "0.12"), ("${}", "€12"), ("{} kg", "12 lb")])
+def test_another_unit_is_refused(predict, trained, later):
+    weights(trained.format)
+    assert f"column 'w' has {later!r}" in predict(f"w,k\n{later},1\n")
+    assert len(predict(f"w,k\n{trained.format(2)},1\n")) == 1
+
+
+def test_dates_are_read_as_in_training_or_refused(predict):
+    train("sold,k,y\n" + "".join(f"{row % 28 + 1}/{row % 12 + 1}/2022,{row % 3},{row * 1.5}\n" for row in ROWS))
+    expected = predict("sold,k\n2022-02-01,1\n")
+    assert predict("sold,k\n01/02/2022,1\n").equals(expected)
+    assert not predict("sold,k\n2022-01-02,1\n").equals(expected)
+    assert "learnt from dates" in predict("sold,k\n44927,1\n")
+    assert "learnt from numbers" in predict("sold,k\n2022-02-01,2022-02-01\n")
+    assert len(predict("sold,k\n,1\n")) == 1
+
+
+def test_one_column_keeps_its_gaps(predict):
+    train("x,y\n" + "".join(f"{row % 9},{row * 1.5}\n" for row in ROWS))
+    assert predict("x\n1\n\n2\n\n", "--keep", "x")["x"].fillna(0).tolist() == [1, 0, 2]
+    assert len(predict('x\n1\n""\n')) == 2
+    assert "--delimiter" in predict("x\n1,5\n2,5\n")
+
+
+def test_categories_match_in_other_spellings_and_new_ones_are_counted(predict, capsys):
+    rows = (f"00{row % 2 + 1},{['Oslo', 'Rome', 'Bern'][row % 3]},{row * 1.5}\n" for row in ROWS)
+    train("code,city,y\n" + "".join(rows), "--categorical", "code")
+    assert predict("code,city\n1,OSLO\n2,rome\n").equals(predict("code,city\n001,Oslo\n002,Rome\n"))
+    assert main(["predict", "model", written("code,city\n1,OSLO\n3,Lima\n2,Lima\n1,\n")]) == 0
+    assert "2 of 4 rows have a category that training never saw, such as '3' in 'code'" in capsys.readouterr().err
+
+
+def test_kept_cells_are_as_they_were():
+    weights()
+    cells = ["-Nx3_a", "?", " 7", "007 ", "NA", "1.50", "a\r\nb", "e\u0301"]
+    pd.DataFrame({"id": cells, "w": 1.5, "k": 1}).to_csv("new.csv", index=False)
+    assert main(["predict", "model", "new.csv", "--keep", "id", "--out", "out.parquet"]) == 0
+    assert pd.read_parquet("out.parquet")["id"].tolist() == cells
+
+
+def test_the_encoding_is_remembered_and_utf8_still_reads(predict):
+    text = "city,y\n" + "".join(f"{['Москва', 'Омск'][row % 2]},{row * 1.5}\n" for row in ROWS)
+    Path("legacy.csv").write_bytes(text.encode("cp1251"))
+    assert main(["train", "legacy.csv", "--encoding", "cp1251", *QUICK]) == 0
+    assert main(["predict", "model", "legacy.csv", "--keep", "city", "--out", "out.csv"]) == 0
+    assert pd.read_csv("out.csv").equals(predict(text, "--keep", "city"))
+    assert predict(text)["prediction"].nunique() == 2
+
+
+def test_a_late_cell_settles_early_batches_and_a_late_fault_comes_before_any_output(predict, monkeypatch, capsys):
+    weights()
+    monkeypatch.setattr(delimited, "LONGEST_LINE", 64)
+    monkeypatch.setattr(delimited, "CHARACTERS_FOR_A_COLUMN", 0)
+    found = predict("w;k\n" + "2,125;1\n" * 50 + "0,5;1\n" + ";\n" * 50 + "1;1\nTotal;52\n;\n", "--keep", "k")
+    assert found["k"].fillna(0).tolist() == [1] * 51 + [0] * 50 + [1]
+    assert found["prediction"][0] == pytest.approx(predict("w,k\n2.125,1\n")["prediction"][0])
+    assert main(["predict", "model", written("w,k\n" + "1,1\n" * 99 + "x,1\n1,1\n")]) == 1
+    assert capsys.readouterr().out == ""
 
 
 def test_each_row_gets_a_line_and_kept_text_stays_whole(predict):
     train("a,b,y\n" + "".join(f"{row},{row % 3},{row % 2}\n" for row in ROWS))
     found = predict('Report,,\n,,\na,b,note\n2,0,"one\n\ntwo"\n,,\n\n-2,0,5" nail\n,,\n', "--keep", "note")
     assert found["note"].fillna("").tolist() == ["one\n\ntwo", "", '5" nail']
-    assert "one name fewer" in predict("a,b\n1,-2.5,3\n2,1.5,4\n3,0.5,1\n4,2.5,2\n")
+    assert "name every column" in predict("a,b\n1,-2.5,3\n2,1.5,4\n3,0.5,1\n4,2.5,2\n")
 
 
 def test_numbered_columns_are_a_header(predict):
@@ -73,13 +159,8 @@ def test_an_estimator_and_the_command_agree_on_categories_and_truth(predict):
 def test_stated_gaps_and_dates_win_over_guesses():
     text = "day,v,y\n2020/03/04,-999.0,a\n2020/13/04,1.5,b\n2020/14/04,2.5,a\n"
     inputs = read_dataset(written(text), ReadOptions(missing=["-999"], date_format="%Y/%d/%m")).inputs
-    assert inputs["day"].diff().tolist()[1:] == [10, 1]
+    assert inputs["day"].diff().dt.days.tolist()[1:] == [10, 1]
     assert inputs["v"].isna().tolist() == [True, False, False]
-
-
-def test_a_list_in_quotes_does_not_turn_decimals_into_thousands():
-    with pytest.raises(ValueError, match="--decimal"):
-        read_dataset(written('w,opts,y\n1.250,"1,2",a\n2.125,"2,3",b\n3.500,"1,3",a\n'))
 
 
 def test_an_npz_never_trains_on_its_test_rows():

@@ -8,26 +8,13 @@ import pandas as pd
 import pytest
 
 from neuroforest.reading.sources import ReadOptions, read_dataset
+from neuroforest.reading.tables import delimited
+from tests.reading.table_files import lines
 from tests.training.samples import flats
 
 TABLE = flats(40)
 CLEAN = TABLE.to_csv(index=False)
 HEADER, *LINES = CLEAN.splitlines()
-
-
-def lines(*parts):
-    return "\n".join(parts) + "\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="table.csv", test=None, **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        if test is not None:
-            (tmp_path / "test.csv").write_text(test, encoding="utf-8")
-        return read_dataset(tmp_path / name, ReadOptions(**options), test and tmp_path / "test.csv")
-
-    return read
 
 
 def assert_is_the_table(dataset, *, header=True):
@@ -61,6 +48,16 @@ SAME = {
     "pandas index": TABLE.to_csv(),
     "named identifier": TABLE.assign(flatId=np.arange(40) * 7)[["flatId", *TABLE]].to_csv(index=False),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "cp1252": CLEAN.encode("cp1252"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "spaces divide": TABLE.to_csv(index=False, sep=" "),
+    "aligned": TABLE.replace("Paris, TX", '"Paris, TX"').to_string(index=False),
+    "space before quotes": CLEAN.replace(",", ", ").replace("Paris,  TX", "Paris, TX"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 7),
+    "wide title": "a,b,c,d,e,f,g\n" + CLEAN,
+    "export details": lines("Exported,2024-01-31,,,", "By,Ann,,,", "", HEADER, *LINES),
+    "sep line": "sep=;\n" + TABLE.to_csv(index=False, sep=";"),
+    "units": with_prices("{} kr".format),
     "currency and thousands": with_prices("${:,.2f}".format),
 }
 
@@ -75,10 +72,9 @@ def test_without_a_header_the_first_row_is_data(read, dialect):
     assert_is_the_table(read(TABLE.to_csv(index=False, header=False, **dialect)), header=False)
 
 
-def test_gzip_parquet_and_wildcards_in_the_name(read, tmp_path):
+def test_gzip_parquet_and_wildcards_in_the_name(read):
     assert_is_the_table(read(gzip.compress(CLEAN.encode()), "flats [2].csv.GZ"))
-    pytest.importorskip("duckdb").from_df(TABLE).write_parquet(str(tmp_path / "plain.parquet"))
-    assert_is_the_table(read((tmp_path / "plain.parquet").read_bytes(), "*.parquet"))
+    assert_is_the_table(read(TABLE.to_parquet(), "*.parquet"))
 
 
 def test_headers_that_types_cannot_tell(read):
@@ -88,13 +84,11 @@ def test_headers_that_types_cannot_tell(read):
 
 
 RAGGED = lines(HEADER, *LINES, "1,2,Oslo,3,cheap,extra")
-DAY_FIRST = lines("sold,label", "31/01/1970,a", "01/02/1970,b")
 REFUSED = {
-    "other encoding": (CLEAN.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
-    "utf-16": (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+    "other encoding": (CLEAN.encode("cp850"), "--encoding", {"encoding": "cp850"}),
+    "utf-16 with no BOM": (CLEAN.encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}),
     "unknown gap": (TABLE.to_csv(index=False, na_rep="unk"), "--missing 'unk'", {"missing": ["unk"]}),
-    "spaces divide": (TABLE.to_csv(index=False, sep=" "), "--delimiter", {"delimiter": " "}),
-    "wide title": ("a,b,c,d,e,f,g\n" + CLEAN, "--skip-rows", {"skip_rows": 1}),
+    "colons divide": (TABLE.to_csv(index=False, sep=":"), "--delimiter", {"delimiter": ":"}),
     "two headers": ("flat,,place,money,\n" + CLEAN, "--skip-rows", {"skip_rows": 1}),
 }
 
@@ -109,30 +103,22 @@ def test_the_message_names_an_option_that_works(read, content, message, cure):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        (RAGGED, "t.csv", "1,2,Oslo,3,cheap,extra"),
-        (lines(HEADER, *LINES[:9], "1,2", *LINES[9:]), "t.csv", "Line: 1,2;"),
+        (RAGGED, "t.csv", "line 42 .*1,2,Oslo,3,cheap,extra"),
+        (lines(HEADER, *LINES[:9], "1,2", *LINES[9:]), "t.csv", "line 11 .* 2 cells, not 5"),
+        (lines("Title", "", HEADER, '1,2,"two\nlines",3,x', *LINES[:2], "1,2"), "t.csv", "line 8 "),
+        (lines("a,b", "1,2", *["3,4"] * 9, "5,6,7", "8,9"), "t.csv", "line 12 "),
         ("", "t.csv", "no rows"),
         (HEADER, "t.csv", "no rows"),
         (gzip.compress(CLEAN.encode())[:-30], "t.csv.gz", "cut short"),
         (CLEAN, "t.parquet", "cannot read"),
-        (b"PK", "t.xlsx", "save the table as CSV"),
+        (b"PK", "t.xlsx", "cannot read"),
+        (b"PK", "t.zip", "cut short"),
+        ('{"a": 1}\n[2]\n', "t.jsonl", "line 2 "),
     ],
 )
 def test_broken_files_are_refused(read, content, name, message):
     with pytest.raises(ValueError, match=message):
         read(content, name)
-
-
-def test_ambiguous_commas_and_dates_are_not_guessed(read):
-    commas = lines("x;label", "1,234;a", "5,678;b")
-    with pytest.raises(ValueError, match="--decimal"):
-        read(commas)
-    assert read(commas, decimal=",").inputs["x"].tolist() == [1.234, 5.678]
-    assert read(commas, decimal=".").inputs["x"].tolist() == [1234, 5678]
-    with pytest.raises(ValueError, match="--date-format"):
-        read(DAY_FIRST)
-    assert read(DAY_FIRST, date_format="%d/%m/%Y").inputs["sold"].tolist() == [30, 31]
-    assert read(lines("sold,label", "1970-01-31,a", "1970-02-01 12:00,b")).inputs["sold"].tolist() == [30, 31.5]
 
 
 def test_text_stays_text(read):
@@ -155,7 +141,7 @@ def test_columns_take_their_roles(read):
 def test_rows_with_no_target_are_left_out_and_reported(read):
     dataset = read(lines("x,y", *(f"{i / 2},{['1', '2.0', '2', 'NA', ''][i % 5]}" for i in range(20))))
     assert dataset.targets.tolist() == ["1", "2.0", "2.0"] * 4
-    assert dataset.notes == ("left out 8 rows with no target",)
+    assert "left out 8 rows with no target" in dataset.notes
 
 
 def test_a_leading_code_is_an_identifier_only_without_a_header(read):
@@ -175,6 +161,109 @@ def test_a_leading_code_is_an_identifier_only_without_a_header(read):
 )
 def test_the_test_file_is_matched_to_the_training_file(read, test):
     assert_is_the_table(read(CLEAN, test=test).test)
+
+
+@pytest.mark.parametrize("header", ["2019,2020,y", "2019,2020,2021", "400000,400002,class", "y,2019,2020"])
+def test_a_header_of_numbers_is_never_a_row(read, header):
+    words = [not name.isdigit() for name in header.split(",")]
+    text = lines(header, *(",".join("ab"[row % 2] if word else str(row * 137) for word in words) for row in range(30)))
+    with pytest.raises(ValueError, match="--header or --no-header"):
+        read(text)
+    assert len(read(text, header=True)) == 30
+
+
+ITEMS = ["Nails,2,50000", "Bolts,3,10000", "Nuts,1,15000", "Nails,2,5000", "Bolts,4,70000"]
+
+
+@pytest.mark.parametrize("last", ["Total:,12,150000", "Summe,12,150000", ",12,150000", "TOTAL,2.4,150000"])
+def test_a_last_row_of_sums_is_left_out(read, last):
+    dataset = read(lines("item,count,price", *ITEMS, last))
+    assert len(dataset) == 5
+    assert "skipped the row of totals at the end" in dataset.notes
+
+
+@pytest.mark.parametrize("last", ["Total,3,20000", "Nails,12,20000"])
+def test_a_last_ordinary_row_is_kept(read, last):
+    assert read(lines("item,count,price", *ITEMS, last)).targets[-1] == 20000
+
+
+def test_a_first_row_with_gaps_is_no_title(read):
+    dataset = read(lines("A7,,", *(f"B{row % 3},{row},{row / 2}" for row in range(9))), target="0")
+    assert dataset.targets[:2].tolist() == ["A7", "B0"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ['1,"nail,a', "2,bolt,b", '3,"nut,a'],
+        ['1,"nail,a', "2,bolt,b", '3,nut",a'],
+        ['1,nail,"a', "2,bolt,b", "3,nut,a"],
+        ['1,"nail,a', "2,bolt,b", '3,nut,a"'],
+    ],
+)
+def test_stray_quotes_take_no_rows(read, rows):
+    with pytest.raises(ValueError, match=r"line 2 .* quote"):
+        read(lines("n,item,y", *rows, "4,screw,b"))
+
+
+def test_a_cell_may_span_lines(read):
+    text = lines("note,y", '"one, two\nthree",a', "four,b")
+    with pytest.raises(ValueError, match="--multiline"):
+        read(text)
+    assert read(text, multiline=True).inputs["note"].tolist() == ["one, two\nthree", "four"]
+    assert len(read(text.replace(", two", ""))) == 2
+
+
+def test_rows_are_the_same_wherever_the_blocks_end(read, monkeypatch):
+    text = lines("n,note,y", *(f'{row / 2},"a\r\nb",x' if row % 3 else f"{row / 2},c,z\r" for row in range(60)))
+    expected = read(text).inputs
+    for size in range(40, 60):
+        monkeypatch.setattr(delimited, "LONGEST_LINE", size)
+        monkeypatch.setattr(delimited, "CHARACTERS_FOR_A_COLUMN", 0)
+        pd.testing.assert_frame_equal(read(text, header=True).inputs, expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lines(",".join(["1"] * 100_000)) * 2, "100,000 columns; the limit is 65,536"),
+        ("x" * 9_000_000, "line of over 4,000,000 characters"),
+        (lines("a,b", '1,"x', *["2," + "y" * 998] * 5000), "line 2 opens a cell of over 4,000,000"),
+    ],
+    ids=["columns", "line", "cell"],
+)
+def test_limits_are_stated(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_a_long_cell_is_read(read):
+    assert len(read(lines("note,y", "x" * 1_000_000 + ",a", "", "z,b")).inputs["note"][0]) == 1_000_000
+
+
+def test_a_numeric_target_with_many_gaps_is_regressed_on(read):
+    dataset = read(lines("x,y", *(f"{row % 7},{row * 1.5 if row % 5 < 2 else 'NA'}" for row in range(250))))
+    assert (dataset.regression, len(dataset)) == (True, 100)
+
+
+def test_a_word_among_a_targets_quantities_is_refused(read):
+    with pytest.raises(ValueError, match="--missing 'unk'"):
+        read(lines("x,y", "1,unk", *(f"{row % 7},{row * 1.5}" for row in range(50))))
+
+
+def test_counts_are_quantities_and_balanced_codes_are_classes(read):
+    random = np.random.default_rng(0)
+    rings = np.r_[1:30, random.normal(10, 3, 900).round().clip(1, 29)]
+    for targets, regression, other in [(rings, True, "classification"), (np.arange(929) % 29, False, "regression")]:
+        dataset = read(lines("x,y", *(f"0.5,{target:.0f}" for target in targets)))
+        assert dataset.regression == regression
+        assert dataset.notes[-1].endswith(f"--task {other}")
+
+
+@pytest.mark.parametrize("name", ["CUSTOMERID", "customerid", "OrderNo", "customer"])
+def test_serial_numbers_are_dropped_and_amounts_are_not(read, name):
+    rows = (f"{1001 + row},{row * 7919 % 9973},{row // 50}" for row in range(100))
+    assert list(read(lines(f"{name},PAID,y", *rows)).inputs) == ["PAID"]
 
 
 def test_long_numbered_labels_stay_apart(read):

@@ -1,5 +1,7 @@
-"""Reading table files as people save them, with DuckDB, which is imported only when one is opened."""
+"""Reading table files as people save them."""
 
-from neuroforest.reading.tables.table import FileFormat, Table, open_table
+from neuroforest.reading.tables.files import is_table_file
+from neuroforest.reading.tables.source import FileFormat
+from neuroforest.reading.tables.table import Table
 
-__all__ = ["FileFormat", "Table", "open_table"]
+__all__ = ["FileFormat", "Table", "is_table_file"]

@@ -1,136 +1,179 @@
-"""Loading CSV and TSV files into DuckDB, as text."""
+"""Text files, as batches of cells. Arrow splits the regular stretches, and Python's csv the others."""
 
-from __future__ import annotations
-
-import gzip
+import csv
+import io
 import re
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
+from itertools import chain, islice, takewhile
+from typing import IO
 
-from neuroforest.reading.tables.cells import trimmed
+import pyarrow as pa
+import pyarrow.csv
 
-if TYPE_CHECKING:
-    import duckdb
+from neuroforest.reading.tables.outline import HEAD_ROWS, outline, usual_width
+from neuroforest.reading.tables.source import FileFormat, Source
+from neuroforest.training.data import Layout
 
 DELIMITERS = "\t;,|"  # the comma comes late: it is also a decimal mark
-MOST_TITLE_LINES = 20
-_PADDED_TITLE = re.compile(r'("[^"]*"|[^,;\t]*[^\W\d][^,;\t]*)[,;\t]{2,}\s*')  # as spreadsheets save one
-_OPENING_QUOTE = re.compile(r'(^|[,;\t|])"([^"]|"")*$')
-_DIALECT = """quote = '"', escape = '"', comment = ''"""
-_SNIFF = f"""
-    SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv($file, {_DIALECT}, sample_size = 2048,
-    auto_type_candidates = ['DOUBLE', 'VARCHAR'], nullstr = ['', '?', ' ?', 'NA', 'N/A', 'n/a', 'NULL', 'null']
-"""
+ALIGNED = "  "  # stands for any run of spaces and tabs
+LONGEST_LINE = 4_000_000  # characters, and so the longest cell
+CHARACTERS_FOR_A_COLUMN = 2000  # in a block, at least: each column of each block has a fixed cost
+_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(['"]?)(.+?)\1\s+(\S)""", re.IGNORECASE)
+
+
+def read_delimited(open_text: Callable[[], IO[str]], format: FileFormat, layout: Layout | None) -> Source:
+    skipped = format.skip_rows or 0
+    with open_text() as file:
+        text = _next_block(_skip(file, skipped), LONGEST_LINE).lstrip("\ufeff")
+    if "\0" in text[:20]:
+        raise ValueError("it is not text, or needs its --encoding named")
+    lines = list(islice(io.StringIO(text, newline=""), HEAD_ROWS))
+    dialect = _Dialect(
+        _find_delimiter(lines, format.delimiter, layout and layout.delimiter), multiline=format.multiline
+    )
+    reader = dialect.reader(iter(lines), "".join(lines))
+    head, ends = zip(([], 0), *((row, reader.line_num) for row in reader))
+    first, width, header, notes = outline(list(head), format, layout)
+    if header and len(head[first]) != width:
+        raise ValueError(f"its header has {len(head[first])} cells and its rows {width}; check --skip-rows")
+    if header:
+        dialect.check_row(head[first], lines[ends[first - 1] : ends[first]], skipped + ends[first], width)
+    start = skipped + ends[first if header else first - 1]
+    names = head[first] if header else None
+    return Source(
+        names, width, lambda: dialect.batches(open_text, start, width), notes, (), (), True, dialect.delimiter
+    )
+
+
+def read_arff(open_text: Callable[[], IO[str]], format: FileFormat, layout: Layout | None) -> Source:
+    with open_text() as file:
+        lines = iter(lambda: _next_block(file, 0), "")
+        heading = list(takewhile(lambda line: line.strip().lower() != "@data", lines))
+        quote = re.search(r"""^(?:[^%\n]*?,)?? *(['"])""", _next_block(file, 100_000), re.MULTILINE)
+    attributes = [match for match in map(_ATTRIBUTE.match, heading) if match]
+    dialect, width = _Dialect(",", quote[1] if quote else "'", arff=True), len(attributes)
+    return Source(
+        [match[2] for match in attributes],
+        width,
+        lambda: dialect.batches(open_text, len(heading) + 1, width),
+        text_columns={index for index, match in enumerate(attributes) if match[3] in "{sS"},  # nominal or string
+    )
 
 
 @dataclass(frozen=True)
-class Shape:
+class _Dialect:
     delimiter: str
-    title_lines: int
-    header: bool
-    width: int
+    quote: str = '"'
+    multiline: bool = False
+    arff: bool = False  # % starts a comment, and a backslash escapes
 
-
-def load_delimited(
-    database: duckdb.DuckDBPyConnection,
-    path: Path,
-    scratch: Path,
-    *,
-    encoding: str,
-    delimiter: str | None,
-    skip_rows: int | None,
-    keep_gap_rows: bool,
-) -> tuple[Shape, list[str]]:
-    """Fill the table `cells`, header included, with columns c0, c1... Also returns the title lines skipped."""
-    import duckdb
-
-    plain = scratch / "plain.csv"
-    titles, first_lines = _copy_as_utf8(path, plain, encoding, skip_rows, keep_gap_rows)
-    if not first_lines:
-        raise ValueError(f"{path} holds no rows")
-    most_titles = 0 if skip_rows is not None else min(MOST_TITLE_LINES, len(first_lines) // 2)
-    try:
-        shape = _sniff(database, plain, delimiter, most_titles)
-        names = [f"c{index}" for index in range(shape.width)]
-        database.execute(
-            f"""CREATE TABLE cells AS SELECT {", ".join(f"{trimmed(name)} AS {name}" for name in names)}
-            FROM read_csv(?, {_DIALECT}, auto_detect = false, header = false, delim = ?, skip = ?, columns = ?)""",
-            [str(plain), shape.delimiter, shape.title_lines, dict.fromkeys(names, "VARCHAR")],
+    def reader(self, lines: Iterator[str], sample: str) -> "csv._reader":  # type: ignore[name-defined]
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+        if self.delimiter == ALIGNED:
+            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        if self.arff:
+            lines = ("" if line.startswith("%") else line for line in lines)
+        padded, escape = self._is_padded(sample), "\\" if self.arff else None
+        return csv.reader(
+            lines, delimiter=self.delimiter[0], quotechar=self.quote, escapechar=escape, skipinitialspace=padded
         )
-    except duckdb.Error as error:
-        lines = str(error).split("\n\n")[0].split("Possible ")[0].strip().splitlines()
-        cause = "; ".join(line[:120] for line in lines[1:4] or lines)
-        raise ValueError(
-            f"{path} is not a regular table ({cause}). Mend that line, or pass --delimiter or --skip-rows"
-        ) from None
-    return shape, titles + first_lines[: shape.title_lines]
 
+    def batches(self, open_text: Callable[[], IO[str]], line: int, width: int) -> Iterator[pa.Table]:
+        """The rows after that many lines."""
+        schema = pa.schema((str(index), pa.string()) for index in range(width))
+        with open_text() as file:
+            _skip(file, line)
+            while block := _next_block(file, max(LONGEST_LINE, CHARACTERS_FOR_A_COLUMN * width)):
+                block = block if line else block.lstrip("\ufeff")
+                if batch := self._split_regular(block, schema):
+                    line += len(batch)
+                else:
+                    rows, line = self._split(block, file, line, width)
+                    batch = pa.table(list(zip(*rows)) or [[]] * width, schema=schema)
+                yield batch
 
-def _copy_as_utf8(
-    path: Path, plain: Path, encoding: str, skip_rows: int | None, keep_gap_rows: bool
-) -> tuple[list[str], list[str]]:
-    """Copy with one kind of line end and no blank rows. Returns the titles left out and the first lines kept."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    titles: list[str] = []
-    first_lines: list[str] = []
-    try:
-        with opener(path, "rt", encoding=encoding) as source, plain.open("w", encoding="utf-8") as copy:
-            for number, line in _filled_lines(source, keep_gap_rows):
-                if number < (skip_rows or 0) or (
-                    skip_rows is None and not first_lines and _PADDED_TITLE.fullmatch(line)
-                ):
-                    titles.append(line.strip())
-                    continue
-                if len(first_lines) < 2 * MOST_TITLE_LINES:
-                    first_lines.append(line.strip())
-                copy.write(line)
-    except UnicodeError:
-        raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Name its encoding with --encoding "
-            "(such as cp1252 or utf-16), or save it as CSV in UTF-8"
-        ) from None
-    except LookupError:
-        raise ValueError(f"--encoding {encoding} is not a text encoding") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path} is cut short or not a gzip file: {error}") from None
-    return titles, first_lines
+    def check_row(self, row: list[str], lines: list[str], end: int, width: int) -> None:
+        """`row` was read from `lines`, of which the last has the number `end`."""
+        if len(row) == width and (len(lines) == 1 or self.multiline):
+            return
+        where = f"line {end - len(lines) + 1} ({lines[0].strip()[:60]!r})"
+        if len(row) != width:
+            cause = "opens a quote that runs on" if len(lines) > 1 else f"has {len(row)} cells, not {width}"
+            raise ValueError(f"{where} {cause}. Mend that line, or pass --delimiter or --skip-rows")
+        if all(line.count(self.delimiter[0]) >= width - 1 for line in lines if line.strip()):
+            raise ValueError(f"{where} opens a quote that takes in other rows. Mend it, or pass --multiline")
 
+    def _split_regular(self, block: str, schema: pa.Schema) -> pa.Table | None:
+        """None unless each line is one whole row."""
+        if self.arff or len(schema) == 1 or self._is_padded(block):
+            return None
+        with suppress(pa.ArrowInvalid):
+            data = block.encode()
+            batch = pa.csv.read_csv(
+                pa.py_buffer(data),
+                pa.csv.ReadOptions(column_names=schema.names, block_size=len(data) + 1, use_threads=False),
+                pa.csv.ParseOptions(delimiter=self.delimiter),
+                pa.csv.ConvertOptions(
+                    column_types=schema, null_values=[""], strings_can_be_null=True, check_utf8=False
+                ),
+            )
+            ends_in_quote = len(batch) and (batch.columns[-1][-1].as_py() or "").endswith("\n")
+            return batch if len(batch) == data.count(b"\n") and block[-1] == "\n" and not ends_in_quote else None
+        return None
 
-def _filled_lines(lines: Iterable[str], keep_gap_rows: bool) -> Iterator[tuple[int, str]]:
-    """Numbered lines without the blank ones. `keep_gap_rows` keeps a row of empty cells between two others."""
-    previous, in_table, in_quotes = "", False, False
-    held: list[tuple[int, str]] = []
-    for number, line in enumerate(lines):
-        if in_quotes or line.strip(" \t\n,;"):
-            yield from held
-            yield number, line
-            previous, held = previous + line if in_quotes else line, []
-            in_table = in_table or not _PADDED_TITLE.fullmatch(line)
-            if line.count('"') % 2:  # a quote within a cell, as in 5", opens nothing
-                in_quotes = not in_quotes and bool(_OPENING_QUOTE.search(line))
-        elif keep_gap_rows and in_table and (marks := line.strip(" \n")) and previous.count(marks[0]) >= len(marks):
-            held.append((number, line))
-
-
-def _sniff(database: duckdb.DuckDBPyConnection, file: Path, delimiter: str | None, most_titles: int) -> Shape:
-    """DuckDB's reading under the first delimiter that fits.
-
-    Left alone, it skips any number of rows to find a regular table, and splits "1,5;2,5" at the commas.
-    """
-    import duckdb
-
-    for candidate in [delimiter] if delimiter else DELIMITERS:
+    def _split(self, block: str, file: IO[str], line: int, width: int) -> tuple[list[list], int]:
+        """The block's rows, of which the last may run on into `file`, and how many lines are then read."""
+        lines = io.StringIO(block, newline="").readlines()
+        further = (lines.append(text) or text for text in iter(lambda: _next_block(file, 0), ""))  # type: ignore[func-returns-value]
+        reader, rows, done = self.reader(chain(lines.copy(), further), block), [], 0
         try:
-            found = database.execute(f"{_SNIFF}, delim = $delim)", {"file": str(file), "delim": candidate})
-        except duckdb.InvalidInputException:
-            continue
-        shape = Shape(*found.fetchall()[0])
-        if shape.width > 1 and shape.title_lines <= most_titles:
-            return shape
-    # One column, or a ragged file: go by the first line, so that reading names the line that differs.
-    forced = f", delim = {duckdb.ConstantExpression(delimiter)}" if delimiter else ""
-    found = database.execute(f"{_SNIFF}, skip = 0, ignore_errors = true{forced})", {"file": str(file)})
-    return Shape(*found.fetchall()[0])
+            while done < len(lines):
+                row = next(reader)
+                if len(row) == width or "".join(row).strip():
+                    self.check_row(row, lines[done : reader.line_num], line + reader.line_num, width)
+                    rows.append(row)
+                elif width == 1:  # with no delimiter, this is how a gap looks
+                    rows.append([None])
+                done = reader.line_num
+        except csv.Error:
+            raise ValueError(f"line {line + done + 1} opens a cell of over {LONGEST_LINE:,} characters") from None
+        return rows, line + done
+
+    def _is_padded(self, text: str) -> bool:
+        """Do spaces align the cells, or stand before a quoted one?"""
+        opening = f"{re.escape(self.delimiter)} +{self.quote}"
+        return self.delimiter == ALIGNED or (
+            self.delimiter != " " and self.quote in text and bool(re.search(opening, text))
+        )
+
+
+def _find_delimiter(lines: list[str], stated: str | None, trained: str | None) -> str:
+    """The one that cuts most lines into the same number of cells; failing all, spaces if they cut the first too."""
+    sample = "".join(lines)
+    marks = [stated, *[ALIGNED] * (stated == " ")] if stated else [*DELIMITERS, *(trained or "").strip()]
+    for candidates in [marks] if stated else [marks, [ALIGNED, " "]]:
+        regular = {}
+        for mark in candidates:
+            rows = list(filter(None, _Dialect(mark).reader(iter(lines), sample)))
+            width, count = usual_width(rows)
+            if width > 1 and (candidates is marks or len(rows[0]) > 1):
+                regular[mark] = count
+        if regular:
+            return max(regular, key=regular.__getitem__)
+    return next((mark for mark in marks if mark not in sample), marks[0])
+
+
+def _skip(file: IO[str], lines: int) -> IO[str]:
+    for _ in islice(iter(lambda: _next_block(file, 0), ""), lines):
+        pass
+    return file
+
+
+def _next_block(file: IO[str], size: int) -> str:
+    """That many characters, and the rest of their line."""
+    start, rest = file.read(size), file.readline(LONGEST_LINE + 1)
+    if len(rest) > LONGEST_LINE:
+        raise ValueError(f"it has a line of over {LONGEST_LINE:,} characters, which is the limit")
+    return start + rest

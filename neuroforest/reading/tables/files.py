@@ -1,0 +1,73 @@
+"""Opening a table file: unpacking it, decoding it, and choosing its reader."""
+
+import gzip
+import io
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import IO, cast
+
+from neuroforest.reading.tables.delimited import read_arff, read_delimited
+from neuroforest.reading.tables.source import FileFormat, Source
+from neuroforest.reading.tables.typed import read_arrow, read_json, read_sheet
+from neuroforest.training.data import Layout
+
+ARROW = {".parquet": "parquet", ".pq": "parquet", ".feather": "feather", ".arrow": "feather"}
+SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+TEXT = {".jsonl": read_json, ".ndjson": read_json, ".json": read_json, ".arff": read_arff}
+
+
+def is_table_file(source: str | Path) -> bool:
+    path = Path(source)
+    return source != "digits" and (bool(_parquet_files(path)) if path.is_dir() else path.suffix.lower() != ".npz")
+
+
+def open_source(path: Path, format: FileFormat, layout: Layout | None) -> Source:
+    if path.is_dir():
+        return read_arrow(_parquet_files(path), "parquet", path)
+    if not path.is_file():
+        raise ValueError("a pipe cannot be read twice; save it to a file" if path.exists() else "it does not exist")
+    with _unpacked(path) as file:
+        suffix = Path(file.name.lower().removesuffix(".gz")).suffix
+        if suffix in ARROW:
+            return read_arrow([path] if suffix == path.suffix.lower() else file.read(), ARROW[suffix], path.parent)
+        if suffix in SHEETS:
+            return read_sheet(file, format, layout)
+        encoding = format.encoding or _detected_encoding(file, (layout and layout.encoding) or "cp1252")
+    source = TEXT.get(suffix, read_delimited)(
+        lambda: io.TextIOWrapper(_unpacked(path), encoding, newline=""), format, layout
+    )
+    if not (format.encoding or encoding.startswith("utf")):
+        source.notes.append(f"read as {encoding} text; --encoding names another")
+    return source
+
+
+def _detected_encoding(file: IO[bytes], legacy: str) -> str:
+    import chardet
+
+    telling = next((chunk for chunk in iter(partial(file.read, 2**16), b"") if not chunk.isascii()), b"")
+    found = chardet.detect(
+        telling, include_encodings=["utf-8", "utf-8-sig", "utf-16", legacy], no_match_encoding=legacy
+    )
+    return (found["encoding"] or "utf-8").lower()
+
+
+def _unpacked(path: Path) -> IO[bytes]:
+    if path.suffix.lower() != ".zip":
+        return cast(IO[bytes], (gzip.open if path.suffix.lower() == ".gz" else open)(str(path), "rb"))
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and _is_shown(Path(name))]
+        if len(names) != 1:
+            raise ValueError(f"it holds {len(names)} files; unpack it, and name the table")
+        return archive.open(names[0])
+
+
+def _parquet_files(folder: Path) -> list[Path]:
+    files = (path for path in folder.rglob("*") if ARROW.get(path.suffix.lower()) == "parquet" and path.is_file())
+    numbered_in_order = partial(sorted, key=lambda path: (path.parent, len(path.name), path.name))
+    return numbered_in_order(path for path in files if _is_shown(path.relative_to(folder)))
+
+
+def _is_shown(path: Path) -> bool:
+    """Not one of the side files that macOS and Spark leave."""
+    return not any(part.startswith((".", "__MACOSX", "_temporary", "_delta_log")) for part in path.parts)

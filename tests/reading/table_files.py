@@ -1,0 +1,2 @@
+def lines(*parts):
+    return "\n".join(parts) + "\n"

@@ -1,0 +1,163 @@
+"""Each kind of file gives the same rows, with the types that it holds."""
+
+import gzip
+import zipfile
+from datetime import date, timedelta
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from neuroforest.cli import main
+from neuroforest.reading.sources import ReadOptions, read_dataset
+from tests.reading.table_files import lines
+from tests.training.samples import flats, quick_flags
+
+TABLE = flats(40)
+TABLE.insert(0, "sold", pd.date_range("2022-01-01", periods=40, freq="30h", unit="us"))
+
+
+def write_sheet(table, path, **options):
+    pytest.importorskip("python_calamine")
+    pytest.importorskip("xlsxwriter")
+    table.to_excel(path, index=False, **options)
+
+
+def write_parts(table, path):
+    path.mkdir()
+    (path / "_SUCCESS").touch()
+    for part in range(20):
+        table[2 * part : 2 * part + 2].to_parquet(path / f"part-{part}.parquet")
+
+
+def write_zip(name, content):
+    def write(table, path):
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(f"folder/{name}", content(table))
+            archive.writestr(f"__MACOSX/folder/._{name}", "")
+
+    return write
+
+
+def write_arff(table, path):
+    kinds = {"sold": "date 'yyyy-MM-dd HH:mm:ss'", "city": "string", "label": "{cheap, dear}"}
+    attributes = [f"@ATTRIBUTE '{name}'\t{kinds.get(name, 'numeric')}" for name in table]
+    rows = table.to_csv(index=False, header=False, na_rep="?", quotechar="'")
+    path.write_text(lines("% Ann's flats", "@relation flats", *attributes, "@data", "% first", rows), encoding="utf-8")
+
+
+def as_json_lines(table):
+    return table.to_json(orient="records", lines=True, date_format="iso")
+
+
+WRITERS = {
+    "t.parquet": pd.DataFrame.to_parquet,
+    "t.feather": pd.DataFrame.to_feather,
+    "t.xlsx": write_sheet,
+    "lower.xlsx": lambda table, path: write_sheet(table, path, startrow=3, startcol=2),
+    "t.jsonl": lambda table, path: path.write_text(as_json_lines(table)),
+    "t.jsonl.gz": lambda table, path: path.write_bytes(gzip.compress(as_json_lines(table).encode())),
+    "t.arff": write_arff,
+    "parts": write_parts,
+    "csv.zip": write_zip("t.csv", lambda table: table.to_csv(index=False)),
+    "parquet.zip": write_zip("t.parquet", pd.DataFrame.to_parquet),
+}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Its folder, which also holds its predictions for the table."""
+    folder = tmp_path_factory.mktemp("formats")
+    data = str(folder / "t.csv")
+    TABLE.to_csv(data, index=False)
+    assert main(["train", data, "--test-size", "0", "--out", str(folder / "model"), *quick_flags(epochs=1)]) == 0
+    assert main(["predict", str(folder / "model"), data, "--probabilities", "--out", str(folder / "out.csv")]) == 0
+    return folder
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_gives_the_same_rows_and_predictions(name, model, tmp_path, capsys):
+    WRITERS[name](TABLE, tmp_path / name)
+    dataset = read_dataset(tmp_path / name)
+    pd.testing.assert_frame_equal(dataset.inputs, TABLE.drop(columns="label").astype({"city": object}))
+    assert dataset.targets.tolist() == TABLE["label"].tolist()
+    capsys.readouterr()
+    assert main(["predict", str(model / "model"), str(tmp_path / name), "--probabilities"]) == 0
+    assert capsys.readouterr().out == (model / "out.csv").read_text()
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.feather", "t.xlsx", "t.jsonl"])
+def test_digits_held_as_text_stay_text(name, tmp_path):
+    codes = ["01234", "1234"] * 3
+    WRITERS[name](pd.DataFrame({"code": codes, "y": ["1.5", "2.5", "3.5"] * 2}), tmp_path / name)
+    dataset = read_dataset(tmp_path / name)
+    assert (dataset.inputs["code"].tolist(), dataset.regression) == (codes, False)
+    assert read_dataset(tmp_path / name, ReadOptions(numeric=["code"])).inputs["code"].tolist() == [1234] * 6
+
+
+@pytest.mark.parametrize("index_name", [None, "flat"])
+@pytest.mark.parametrize("name", ["t.parquet", "t.feather"])
+def test_the_pandas_index_is_no_column(name, index_name, tmp_path):
+    WRITERS[name](TABLE[TABLE["size"] > 50].rename_axis(index_name), tmp_path / name)
+    dataset = read_dataset(tmp_path / name)
+    assert [*dataset.inputs, dataset.layout.target] == list(TABLE)
+
+
+def test_arrows_other_types(read):
+    table = pd.DataFrame(
+        {
+            "flag": [True, None],
+            "amount": [Decimal("1.50"), None],
+            "day": [date(1600, 1, 2), None],
+            "zoned": pd.to_datetime(["2020-01-01 09:00", None]).tz_localize("Asia/Tokyo"),
+            "wait": [timedelta(hours=36), None],
+            "kind": pd.Categorical([7, None]).rename_categories(str),
+            "tags": [[1, 2], None],
+            "nothing": None,
+            "y": [2**62 + 1, 2**62],
+        }
+    )
+    dataset = read(table.to_parquet(), "t.parquet")
+    expected = [1, 1.5, pd.Timestamp(1600, 1, 2), pd.Timestamp(2020, 1, 1), 1.5, "7", "[1, 2]"]
+    assert dataset.inputs.iloc[0].tolist()[:-1] == expected
+    assert dataset.inputs.iloc[1].isna().all()
+    assert dataset.targets.tolist() == [str(2**62 + 1), str(2**62)]
+
+
+def test_a_partitioned_folder_keeps_its_columns(tmp_path):
+    TABLE.to_parquet(tmp_path, partition_cols=["city"])
+    dataset = read_dataset(tmp_path)
+    assert sorted(zip(dataset.inputs["price"], dataset.inputs["city"], dataset.targets)) == sorted(
+        zip(TABLE["price"], TABLE["city"], TABLE["label"])
+    )
+
+
+def test_several_tables_are_not_mixed(tmp_path):
+    TABLE.to_parquet(tmp_path / "a.parquet")
+    TABLE[["size", "age"]].to_parquet(tmp_path / "b.parquet")
+    with zipfile.ZipFile(tmp_path / "both.zip", "w") as archive:
+        archive.writestr("a.csv", ""), archive.writestr("b.csv", "")
+    for path, message in [(tmp_path, "different columns"), (tmp_path / "both.zip", "holds 2 files")]:
+        with pytest.raises(ValueError, match=message):
+            read_dataset(path)
+
+
+def test_a_sheet_with_a_title_gaps_and_totals(tmp_path):
+    rows = [
+        ["Sales", None, None],
+        [None] * 3,
+        ["item", "count", "price"],
+        *[["a", 2.125, 10], ["b", "n/a", 20.5]] * 3,
+        ["Total", None, 91.5],
+    ]
+    write_sheet(pd.DataFrame(rows), tmp_path / "t.xlsx", header=False, sheet_name="2024")
+    dataset = read_dataset(tmp_path / "t.xlsx", ReadOptions(sheet="2024"))
+    np.testing.assert_array_equal(dataset.inputs["count"], [2.125, np.nan] * 3)
+    with pytest.raises(ValueError, match="no sheet '2025', only 2024"):
+        read_dataset(tmp_path / "t.xlsx", ReadOptions(sheet="2025"))
+
+
+def test_json_keys_may_be_absent_or_late(read):
+    dataset = read(lines('{"x": 1, "y": "a"}', "", '{"y": "b", "z": 2, "x": "?"}'), "t.jsonl", target="y")
+    np.testing.assert_array_equal(dataset.inputs, [[1, np.nan], [np.nan, 2]])
