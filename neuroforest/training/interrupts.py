@@ -68,7 +68,7 @@ def unwinding_on_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
-        if unwinder.called:  # DuckDB, for one, turns a handler's exception into an error of its own
+        if unwinder.called:  # a library may turn a handler's exception into an error of its own
             stop(signal.SIGTERM)
 
 

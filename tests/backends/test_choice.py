@@ -104,4 +104,4 @@ def test_importing_and_calling_needs_only_torch_and_numpy():
         "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
     )
     imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert not {"sklearn", "pandas", "duckdb", "matplotlib", "safetensors", "tqdm", "triton"} & set(imported.split())
+    assert not {"sklearn", "pandas", "pyarrow", "matplotlib", "safetensors", "tqdm", "triton"} & set(imported.split())

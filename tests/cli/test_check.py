@@ -21,7 +21,7 @@ TINY = ["check", "--device", "cpu", "--tiny"]
 
 def test_it_works_on_the_cpu_without_the_train_extra():
     program = (
-        "import sys; sys.modules.update(dict.fromkeys(['pandas', 'sklearn', 'duckdb', 'tqdm', 'safetensors']));"
+        "import sys; sys.modules.update(dict.fromkeys(['pandas', 'sklearn', 'pyarrow', 'tqdm', 'safetensors']));"
         f"from neuroforest.cli import main; sys.exit(main({TINY}))"
     )
     report = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout

@@ -157,7 +157,7 @@ def test_a_killed_run_resumes(run, folder, tmp_path):
         ("train flats.csv --seed -1", "whole number"),
         ("train flats.csv --device cuda:99", "is not there"),
         ("train flats.csv --device tpu", "device must be"),
-        ("train flats.csv --encoding klingon", "not a text encoding"),
+        ("train flats.csv --encoding klingon", "unknown encoding"),
         ("train flats.csv --date-format %Q", "cannot read"),
         ("train flats.csv --kind signal", "takes no signals"),
         ("train flats.csv --model ndt --trees 3", "unrecognized arguments"),

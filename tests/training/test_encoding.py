@@ -38,6 +38,19 @@ def test_dates_encode_alike_in_any_unit_and_zone():
         assert encoder.encode_inputs(pd.DataFrame({"day": spelling})).equal(expected)
 
 
+@pytest.mark.parametrize(
+    ("step", "cycles"),
+    [("min", []), ("h", ["hour"]), ("D", ["weekday"]), ("W", ["season"]), ("100h", ["hour", "weekday", "season"])],
+)
+def test_dates_get_the_cycles_that_they_span(step, cycles):
+    table = pd.DataFrame({"time": pd.date_range("2020-01-01", periods=100, freq=step)})
+    encoder, _ = fitted(table)
+    assert encoder.inputs.columns[0].cycles == cycles
+    assert encoder.encode_inputs(table.astype(str)).equal(encoder.encode_inputs(table))
+    with pytest.raises(ValueError, match="learnt from dates"):
+        encoder.encode_inputs(pd.DataFrame({"time": [44927]}))
+
+
 def test_thousands_of_categories_stay_narrow_and_never_show_a_row_its_own_target():
     random = np.random.default_rng(0)
     codes, noise = random.integers(0, 2000, (2, 8000))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from neuroforest.cli import main
 from neuroforest.training.fit import fit
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.recipes import RECIPES
@@ -23,6 +24,14 @@ def test_a_released_model_gives_the_predictions_it_gave(folder):
     example = json.loads((folder / "example.json").read_bytes())
     inputs = pd.DataFrame(example["table"]) if "table" in example else np.array(example["array"])
     np.testing.assert_allclose(Predictor.load(folder, "cpu").predict(inputs), example["outputs"], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("folder", [each for each in SAVED if (each / "example.csv").exists()], ids=lambda f: f.name)
+def test_a_released_model_reads_a_file_as_it_did(folder, capsys):
+    """Its rows cannot tell the decimal mark or the order of their dates."""
+    assert main(["predict", str(folder), str(folder / "example.csv"), "--device", "cpu"]) == 0
+    expected = json.loads((folder / "example.json").read_bytes())["outputs"]
+    np.testing.assert_allclose(list(map(float, capsys.readouterr().out.split()[1:])), expected, rtol=1e-4)
 
 
 def test_every_kind_of_model_is_kept():

@@ -121,9 +121,11 @@ class ColumnReader:
 
     def text(self, cells: pa.ChunkedArray) -> np.ndarray:
         """Strings, and None for gaps."""
-        coded = cells.cast(pa.string()).combine_chunks().dictionary_encode(null_encoding="encode")
+        is_spelt_alike = cells.type == pa.float64() or _holds_dates(cells)  # by Python and in a user's frames
+        cells = cells if is_spelt_alike else cells.cast(pa.string())
+        coded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
         gaps = {ZERO_DECIMALS.sub("", text) for text in (*EMPTY_TEXT, *self.format.missing)}
-        tidied = (tidy(cell or "") for cell in coded.dictionary.to_pylist())
+        tidied = ("" if pd.isna(cell) else tidy(str(cell)) for cell in coded.dictionary.to_pylist())
         texts = [None if ZERO_DECIMALS.sub("", text) in gaps else text for text in tidied]
         return np.array(texts, dtype=object)[coded.indices.to_numpy()]
 
@@ -157,7 +159,7 @@ class ColumnReader:
         if not self.sums:
             words = ~fits[best]
             self.stray = distinct[words.argmax()].as_py()
-            is_heading = words[0] and counts[words].sum() == 1 and self.filled
+            is_heading = self.filled and counts[words].sum() <= 3 and words[: counts[words].sum()].all()
             outnumbered = is_heading or self.filled >= 4 * counts[words].sum() or (~words).sum() > 10 * words.sum()
             misfits = distinct.filter(words)[:1000]
             otherwise = [pd.notna(self._parse(misfits, each)) for each in (*MARKS, *ORDERS) if each != best]

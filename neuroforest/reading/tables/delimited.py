@@ -16,7 +16,7 @@ from neuroforest.reading.tables.outline import HEAD_ROWS, outline, usual_width
 from neuroforest.reading.tables.source import FileFormat, Source
 from neuroforest.training.data import Layout
 
-DELIMITERS = "\t;,|"  # the comma comes late: it is also a decimal mark
+DELIMITERS = "\t;|,"  # the comma comes last: it is also a part of numbers and dates
 ALIGNED = "  "  # stands for any run of spaces and tabs
 LONGEST_LINE = 4_000_000  # characters, and so the longest cell
 CHARACTERS_FOR_A_COLUMN = 2000  # in a block, at least: each column of each block has a fixed cost
