@@ -20,7 +20,7 @@ from neuroforest.training.data import Dataset, Layout
 
 MOST_NUMBERED_CLASSES = 30
 MOST_GRADES = 10  # so many may thin out towards both ends and still be classes
-_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|unnamed: 0|__index_level_0__)|.*[a-z]I[dD]")
+_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|unnamed: 0)|.*[a-z]I[dD]")
 _IDENTIFIER_ENDING = re.compile(r".*(id|key|code|no|nr|num|number|#)\.?", re.IGNORECASE)  # but also "paid"
 
 
@@ -197,7 +197,7 @@ def _read_targets(table: Table, index: int, regression: bool | None) -> tuple[np
         if regression is None and not reader.is_text and (reader.sums or reader.is_mostly_values):
             regression = _are_quantities(numbers[is_number])
     if regression:
-        table.settle(index, required=True, like=table.layout and table.layout.target)
+        table.settle(index, required=True, like=table.layout.target if table.layout else None)
         return _read_numbers(table, index), True
     labels = pd.Series(_read_text(table, index), dtype=object)
     if len(np.unique(numbers[is_number])) > 1 and labels[~is_number].dropna().str.lower().isin(EMPTY_NUMBER).all():

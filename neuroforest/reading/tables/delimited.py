@@ -31,7 +31,7 @@ def read_delimited(open_text: Callable[[], IO[str]], format: FileFormat, layout:
         raise ValueError("it is not text, or needs its --encoding named")
     lines = list(islice(io.StringIO(text, newline=""), HEAD_ROWS))
     dialect = _Dialect(
-        _find_delimiter(lines, format.delimiter, layout and layout.delimiter), multiline=format.multiline
+        _find_delimiter(lines, format.delimiter, layout.delimiter if layout else None), multiline=format.multiline
     )
     reader = dialect.reader(iter(lines), "".join(lines))
     head, ends = zip(([], 0), *((row, reader.line_num) for row in reader))
@@ -91,7 +91,7 @@ class _Dialect:
                     line += len(batch)
                 else:
                     rows, line = self._split(block, file, line, width)
-                    batch = pa.table(list(zip(*rows)) or [[]] * width, schema=schema)
+                    batch = pa.table(list(zip(*rows)) or [()] * width, schema=schema)
                 yield batch
 
     def check_row(self, row: list[str], lines: list[str], end: int, width: int) -> None:

@@ -63,9 +63,10 @@ def _unpacked(path: Path) -> IO[bytes]:
 
 
 def _parquet_files(folder: Path) -> list[Path]:
-    files = (path for path in folder.rglob("*") if ARROW.get(path.suffix.lower()) == "parquet" and path.is_file())
-    numbered_in_order = partial(sorted, key=lambda path: (path.parent, len(path.name), path.name))
-    return numbered_in_order(path for path in files if _is_shown(path.relative_to(folder)))
+    """In the order of their numbers. Among more files of other kinds, such as images, they do not count."""
+    files = [path for path in folder.rglob("*.*") if _is_shown(path.relative_to(folder)) and path.is_file()]
+    parts = [path for path in files if ARROW.get(path.suffix.lower()) == "parquet"]
+    return sorted(parts, key=lambda path: (path.parent, len(path.name), path)) if 3 * len(parts) >= len(files) else []
 
 
 def _is_shown(path: Path) -> bool:
