@@ -106,9 +106,11 @@ def test_a_sparse_matrix_gives_the_dense_ones_model():
 
 def test_time_stamps_give_hour_weekday_and_season():
     stamps = pd.date_range("2021-01-01", periods=24 * 800, freq="h").to_series().sample(3000, random_state=0).dt
-    load = 2 * stamps.hour.between(8, 17) + 1.5 * (stamps.weekday >= 5) + np.cos(2 * np.pi * stamps.dayofyear / 365)
+    load = (
+        2 * stamps.hour.between(8, 17) + 1.5 * (stamps.day_of_week >= 5) + np.cos(2 * np.pi * stamps.day_of_year / 365)
+    )
     table, later = load.index.to_frame(name="time"), load.index.year == 2023
-    model = NeuralForestRegressor(trees=16, depth=3, epochs=20, random_state=0).fit(table[~later], load[~later])
+    model = NeuralForestRegressor(trees=16, depth=4, epochs=40, random_state=0).fit(table[~later], load[~later])
     assert model.score(table[later], load[later]) > 0.9
 
 

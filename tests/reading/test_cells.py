@@ -68,6 +68,7 @@ def test_dates(column, cells, dates):
         ("0.12|12%", ",", "'0.12' and '12%'", {"categorical": ["x"]}, "0.12"),
         ("1.5|2,5", ";", "'2,5'", {"categorical": ["x"]}, "1.5"),
         ("5|2|3|4|inf", ",", "--missing 'inf'", {"missing": ["inf"]}, 5),
+        ("2|4|5 more", ",", "'5 more'", {"categorical": ["x"]}, "2"),
         ("5|2|3|4|9 kg|7", ",", "--missing '9 kg'", {"missing": ["9 kg"]}, 5),
     ],
 )

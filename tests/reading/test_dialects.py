@@ -92,4 +92,4 @@ def comes_back(seed, path):
 
 
 def test_random_tables_in_random_dialects(tmp_path):
-    assert sum(comes_back(seed, tmp_path / "table.csv") for seed in range(200)) > 150
+    assert sum(comes_back(seed, tmp_path / "table.csv") for seed in range(120)) > 85

@@ -5,6 +5,7 @@ A column starts with every reading, and keeps those under which each of its cell
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -26,7 +27,8 @@ _DAY = r"\d\d?(st|nd|rd|th)?"
 NAMED_DATE = rf"([a-z]+,? )?({_DAY}[- /]?{_MONTH}[-, /]*|{_MONTH}[- ]{_DAY}[-, ]+)(\d\d){{1,2}}(,? \d\d?:.*)?"
 _SHORT_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d\d|\d{4})($|[ T,].*)"
 _ISO_DATE = r"^\d{4}[-/.](0?[1-9]|1[0-2])[-/.]\d\d?($|[ T,])"
-_UNIT = r"[\s\p{Zs}]*[\p{Sc}%][\s\p{Zs}]*|\p{Zs}°?\p{L}[\p{L}/²³]*$"
+_SIGN = r"[ \p{Zs}]*[\p{Sc}%][ \p{Zs}]*"
+_WORD = r"\p{Zs}[^\d\p{Zs}\p{Sc}%()-]+$"
 _GROUPED = "|".join(rf"[1-9]\d?\d?({gap}\d\d\d?)*{gap}\d\d\d" for gap in (",", r"['\x{2019}]", r"\p{Zs}"))
 _NUMBER = rf"^-?(({_GROUPED})(\.\d*)?|(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?\d?)?)$"
 _NOT_THOUSANDS = re.compile(r"-?(\d*([.,])(\d\d?|\d{4,})|0([.,])\d+)")
@@ -81,12 +83,12 @@ class ColumnReader:
                 "that marks a gap, --date-format if it is a date, --skip-rows or --header if it is a heading"
                 + ("" if required else f", or --categorical {self.name!r} if the values are categories")
             )
-        if readings and len(units := set(self.units) - (set() if "%" in self.units else {""})) > 1:
+        if readings and len(units := set(self.units) - ({""} if _is_currency(self.unit) else set())) > 1:
             cells = " and ".join(repr(self.units[unit]) for unit in sorted(units)[:2])
             raise self.refusal(f"mixes units, as in {cells}. Use one, or pass --categorical {self.name!r}")
         if layout and layout.units is not None and like is not None and self.units:
             unit, known = self.unit, layout.units.get(like, "")
-            if unit != known and ("%" in (unit, known) or (unit and known) or unit.isalpha()):
+            if unit != known and (known == "%" if not unit else known or not _is_currency(unit)):
                 had = repr(known) if known else "no unit"
                 raise self.refusal(f"has {self.units[unit]!r}, where training had {had}. Write it as it was then")
         if len(readings) > 1 and self.doubt and readings[0] != self.format.date_format:
@@ -146,11 +148,9 @@ class ColumnReader:
         best = self.likeliest = max(fits, key=lambda reading: counts[fits[reading]].sum())
         if best in MARKS:
             numbers = distinct.filter(fits[best] & (values[best] != 0))
-            units = _replace(numbers, r"\d[eE]|[^\p{L}\p{Sc}%]", "")
+            units = _replace(numbers, r"\d[eE]|[-+\d.,'()\p{Zs}\x{2019}\x{2212}]", "")
             for unit in pc.unique(units).to_pylist():
                 self.units.setdefault(unit, numbers[pc.index(units, unit).as_py()].as_py())
-            if len(self.units) > 1 and any(map(str.isalpha, self.units)):  # as in "5 more", these are words
-                fits = {reading: fit & ~_matches(distinct, r"\p{Zs}°?\p{L}") for reading, fit in fits.items()}
             self.marks.update(mark for mark in MARKS if _any(distinct, re.escape(mark)))
             self.like_thousands |= _any(distinct, r"\.\d\d0$") and _any(distinct, r"^-?[1-9]\d*$")
         self.filled += counts[fits[best]].sum()
@@ -159,7 +159,7 @@ class ColumnReader:
         if not self.sums:
             words = ~fits[best]
             self.stray = distinct[words.argmax()].as_py()
-            is_heading = self.filled and counts[words].sum() <= 3 and words[: counts[words].sum()].all()
+            is_heading = not words.all() and counts[words].sum() <= 3 and words[: counts[words].sum()].all()
             outnumbered = is_heading or self.filled >= 4 * counts[words].sum() or (~words).sum() > 10 * words.sum()
             misfits = distinct.filter(words)[:1000]
             otherwise = [pd.notna(self._parse(misfits, each)) for each in (*MARKS, *ORDERS) if each != best]
@@ -174,7 +174,7 @@ class ColumnReader:
                 return known
             raise self.refusal(
                 f"has dates such as {self.doubt!r}, which may be {' or '.join(readings)}. "
-                "Pass --date-format, such as %d/%m/%Y or %m/%d/%Y"
+                f"Pass --date-format, such as %d/%m/%Y or %m/%d/%Y, or --categorical {self.name!r} if they are none"
             )
         mark, other = MARKS if "." in self.doubt else MARKS[::-1]
         if known == SPELLINGS[other][1] and same_delimiter:
@@ -201,6 +201,10 @@ def has_quantities(column: pa.Array | pa.ChunkedArray | pa.Field) -> bool:
     )
 
 
+def _is_currency(unit: str) -> bool:
+    return len(unit) == 1 and unicodedata.category(unit) == "Sc"
+
+
 def _holds_dates(cells: pa.ChunkedArray) -> bool:
     return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
 
@@ -221,7 +225,12 @@ def _numbers(cells: pa.Array, mark: str) -> np.ndarray:
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "'"), ",", ".")
     if (values := _plain_numbers(cells)) is not None:
         return values
-    cells = _replace(_replace(cells, _UNIT + r"|^\+", ""), r"^\((.*)\)$|^(.*)-$|^\x{2212}", r"-\1\2")
+    if not _any(cells, r"^\W*\d"):
+        return np.full(len(cells), np.nan)
+    word = _replace(cells.drop_null()[:1], rf"^.*?({_WORD})?$", r"\1")[0].as_py()
+    if word and pc.all(pc.ends_with(cells, word)).as_py():  # a unit; if they differ, as in "5 more", they are text
+        cells = pc.utf8_slice_codeunits(cells, 0, -len(word))
+    cells = _replace(_replace(cells, _SIGN + r"|^\+", ""), r"^\((.*)\)$|^(.*)-$|^\x{2212}", r"-\1\2")
     digits = pc.if_else(_matches(cells, _NUMBER), _replace(cells, r"[^-+.\deE]", ""), None)
     return digits.cast(pa.float64()).to_numpy(False)
 
@@ -237,6 +246,8 @@ def _dates(cells: pa.Array, reading: str) -> np.ndarray:
     if reading not in ORDERS:
         stated = parsed(cells, _matches(cells, r"\d"), reading)
         return np.where(np.isnat(stated), parsed(cells, _matches(cells, _ISO_DATE), "ISO8601"), stated)
+    if not _any(cells, rf"(?i)\d[-/.]\d+[-/.]\d|{_MONTH}"):
+        return np.full(len(cells), np.datetime64("NaT", "us"))
     cells = _replace(cells, _SHORT_DATE, ORDERS[reading])
     cells = _replace(_replace(cells, r"^((69|[7-9]\d)-\d\d?-)", r"19\1"), r"^(\d\d-\d\d?-)", r"20\1")
     dates = parsed(cells, _matches(cells, _ISO_DATE), "ISO8601")
