@@ -3,7 +3,8 @@
 import argparse
 import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
 from contextlib import suppress
 from statistics import geometric_mean
 
@@ -17,6 +18,7 @@ from neuroforest.backends.shapes import ForestCall
 from neuroforest.training.processes import choose_device
 
 MOST_DEFAULT_JOBS = 4  # each holds a context on the GPU
+ITEMS_PER_JOB = 6  # compiled between one run of lines and the next
 COLUMNS = "{:<5} {:<18} {:<8} {:<13} {:<9} {:>7} {:>9} {:>9} {:>8}  {:<42} {}"
 HEADER = COLUMNS.format(
     "", "op", "dtype", "gate", "pass", "error", "ours, ms", "eager, ms", "speed-up", "sizes", "tier"
@@ -44,23 +46,29 @@ def _items(tiny: bool) -> list[Item]:
 def _check_backend(backend: str, device: torch.device, tiny: bool, jobs: int) -> int:
     items = _items(tiny)
     print(f"\n{backend} back end on {device}\n{HEADER}", flush=True)
-    if backend == "triton" and device.type == "cuda" and jobs > 1:
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            for job in range(jobs):
-                pool.submit(_compile_share, job, jobs, device, tiny)
-    speedups = [_check_item(item, backend, device) for item in items]
+    ready = _compiled(device, tiny, jobs) if backend == "triton" and device.type == "cuda" and jobs > 1 else items
+    speedups = [_check_item(item, backend, device) for item in ready]
     passed = [speedup for speedup in speedups if speedup]
     speed = f", at {geometric_mean(passed):.1f} times eager PyTorch's speed (geometric mean)" if passed else ""
     print(f"{backend}: {len(passed)} of {len(items)} match the reference{speed}", flush=True)
     return len(items) - len(passed)
 
 
-def _compile_share(job: int, jobs: int, device: torch.device, tiny: bool) -> None:
-    """Fills Triton's cache on the disk. Whatever fails here fails again in the report."""
+def _compiled(device: torch.device, tiny: bool, jobs: int) -> Iterator[Item]:
+    """The items, compiled a few at a time: a run that is cut short keeps its lines, and no job disturbs a timing."""
+    items, size = _items(tiny), jobs * ITEMS_PER_JOB
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        for start in range(0, len(items), size):
+            batch = items[start : start + size]
+            with suppress(BrokenExecutor):  # whatever fails in a job fails again in the report
+                wait([pool.submit(_compile, start + place, device, tiny) for place in range(len(batch))])
+            yield from batch
+
+
+def _compile(place: int, device: torch.device, tiny: bool) -> None:
+    """Fills Triton's cache on the disk."""
     torch.set_num_threads(1)
-    for item in _items(tiny)[job::jobs]:
-        with suppress(Exception):
-            survey.warm_up(item, "triton", device)
+    survey.warm_up(_items(tiny)[place], "triton", device)
 
 
 def _check_item(item: Item, backend: str, device: torch.device) -> float | None:

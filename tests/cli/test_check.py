@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import pytest
@@ -12,7 +13,7 @@ from neuroforest import use_backend
 from neuroforest.backends.checking import samples, survey
 from neuroforest.backends.cuda import runtime
 from neuroforest.backends.gates import GATES
-from neuroforest.cli import main
+from neuroforest.cli import check, main
 from tests.backends.checking.faults import planted
 from tests.emulator import emulated_cuda
 
@@ -67,6 +68,20 @@ def test_it_covers_both_ways_of_hard_inference():
             "fused",
             "one path",
         ]
+
+
+def test_lines_come_while_triton_still_compiles_and_a_failed_job_stops_nothing():
+    with (
+        patch.object(check, "ProcessPoolExecutor", lambda jobs, context: ThreadPoolExecutor(jobs)),
+        patch.object(torch, "set_num_threads"),
+        patch.object(survey, "warm_up", side_effect=RuntimeError) as warm_up,
+    ):
+        ready = check._compiled(torch.device("cpu"), tiny=True, jobs=2)
+        first = next(ready)
+        assert len(warm_up.call_args_list) == 2 * check.ITEMS_PER_JOB
+        items = [first, *ready]
+    assert items == check._items(tiny=True)
+    assert {call.args[0] for call in warm_up.call_args_list} == set(items)
 
 
 def test_the_reference_alone_is_nothing_to_check(capsys):
