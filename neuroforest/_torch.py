@@ -12,6 +12,7 @@ AnyBatchNorm = torch.nn.modules.batchnorm._BatchNorm
 any_requires_grad = torch._C._any_requires_grad
 may_autocast_cpu_or_cuda = torch._C._is_any_autocast_enabled  # it overlooks other devices, such as MPS
 is_zero_without_storage = Tensor._is_zerotensor
+allows_saved_tensors_hooks = torch._C._autograd._saved_tensors_hooks_is_enabled  # type: ignore[attr-defined]
 
 
 def in_func_transform() -> bool:

@@ -29,7 +29,7 @@ class Errors(NamedTuple):
 def errors(found: Tensor, exact: Tensor, node_axis: int | None = None) -> Errors:
     if found.shape != exact.shape:
         return Errors(math.inf, math.inf)
-    if not exact.numel():
+    if not exact.numel() or (not found.is_floating_point() and torch.equal(found.to(exact), exact)):
         return Errors(0, 0)
     tiny = torch.finfo(found.dtype if found.is_floating_point() else torch.float64).tiny  # below it, digits are lost
     exact = exact.detach().to("cpu", torch.float64)

@@ -17,6 +17,7 @@ from neuroforest.backends.shapes import AllocateCall, ForestCall, GroupedCall, P
 
 MOST_ELEMENTS = 1 << 21  # in a tensor, unless the fewest rows or trees make more
 FEWEST_ROWS, MOST_ROWS = 7, 4099
+FEWEST_WIDE_ROWS = 3  # the fewest whose order can differ from its inverse
 FEWEST_LEAVES, MOST_LEAVES = 128, 1 << 15  # in all trees
 MOST_GROUPS = 5
 MOST_GROUPED_PRODUCTS = 1 << 30
@@ -37,6 +38,9 @@ class Draw:
 
     def integers(self, low: int, high: int, *shape: int) -> Tensor:
         return torch.randint(low, high, shape, generator=self.generator, device="cpu")
+
+    def bytes(self, *shape: int) -> Tensor:
+        return torch.randint(256, shape, generator=self.generator, dtype=torch.uint8, device="cpu")
 
     def order(self, count: int) -> Tensor:
         return torch.randperm(count, generator=self.generator, device="cpu")
@@ -115,13 +119,14 @@ def _partition(draw: Draw, call: PartitionCall) -> list[Tensor]:
 
 
 def _reduce_permute(call: PermuteCall) -> PermuteCall:
-    return call._replace(rows=_rows_like(call.rows, call.row_bytes))
+    is_wide = FEWEST_ROWS * call.row_bytes > MOST_ELEMENTS  # a row can be a whole image or volume
+    return call._replace(rows=FEWEST_WIDE_ROWS if is_wide else _rows_like(call.rows, call.row_bytes))
 
 
 def _permute(draw: Draw, call: PermuteCall) -> list[Tensor]:
     """The kernels see only bytes, whatever the dtype."""
     order = draw.order(call.rows)
-    return [draw.integers(0, 256, call.rows, call.row_bytes).byte(), order, order.argsort()]
+    return [draw.bytes(call.rows, call.row_bytes), order, order.argsort()]
 
 
 def _reduce_allocate(call: AllocateCall) -> AllocateCall:

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from neuroforest._torch import allows_saved_tensors_hooks
 from neuroforest.backends.checking.compare import NODE_AXES, errors
 from neuroforest.backends.checking.samples import SAMPLERS, Draw, gradient_scale
 from neuroforest.backends.interface import Tensors
@@ -56,13 +57,24 @@ class Outcome(NamedTuple):
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """The caller may be in inference mode, or count the tensors that autograd saves, as checkpointing does."""
-    with torch.inference_mode(False), torch.no_grad(), torch.autograd.graph.saved_tensors_hooks(Tensor.detach, _same):
+    """The caller may be in inference mode or autocast, or count what autograd saves, as checkpointing does."""
+    hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, _same)
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        hooks if allows_saved_tensors_hooks() else nullcontext(),
+    ):
         yield
 
 
 def _same(tensor: Tensor) -> Tensor:
     return tensor
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """As the reference takes it. Autograd needs floats, and fp16 holds any byte."""
+    return tensor if tensor.dtype == torch.int64 else tensor.half() if tensor.dtype == torch.uint8 else tensor.double()
 
 
 class Trial:
@@ -79,11 +91,10 @@ class Trial:
         drawn = SAMPLERS[operation].draw(self.draw, call._replace(rows=distinct))
         given: list[Any] = [dtype and (t if t.dtype == torch.uint8 else t.to(dtype)) for t, dtype in zip(drawn, dtypes)]
         self.tensors = [t if t is None else self._placed(t, by_row) for t, by_row in zip(given, self.by_row)]
-        self.wide: Tensors = [t if t is None or t.dtype == torch.int64 else t.double() for t in given]
+        self.wide: Tensors = [t if t is None else _widened(t) for t in given]
         self.reference = Run(operation, "reference", self.wide, self.options)
         self.exact_output = self.reference.forward(self.wide, None)
-        # Under autocast the reference gives the kernels' dtype. Otherwise that is the first input's.
-        self.dtype = given[0].dtype if self.exact_output.dtype == torch.float64 else self.exact_output.dtype
+        self.dtype = given[0].dtype if getattr(call, "autocast", None) is None else self.exact_output.dtype
 
     def _placed(self, tensor: Tensor, by_row: bool) -> Tensor:
         tensor = tensor.to(self.device)
@@ -98,7 +109,7 @@ class Trial:
         if self.dtype.is_floating_point:
             grad = (self.draw.normal(*shape) * gradient_scale(self.reference.call)).to(self.dtype)
         else:
-            grad = self.draw.integers(0, 256, *shape).to(self.dtype)
+            grad = self.draw.bytes(*shape)
         return grad, self._placed(grad, True)
 
     def results(self, backend: str, wanted: Wanted) -> Iterator[tuple[str | None, Tensor, Tensor]]:
@@ -109,16 +120,17 @@ class Trial:
             return
         distinct, grad = self.gradients()
         # Gradients are linear in `grad`, so one row can stand for all its copies.
-        counts = torch.ones((), device="cpu") if self.copies is None else self.copies.bincount()
-        exact = self.reference.backward(_times_rows(distinct.double(), counts), self.wide, wanted, ())
+        counts = None if self.copies is None else self.copies.bincount().double()
+        exact = self.reference.backward(_times_rows(_widened(distinct), counts), self.wide, wanted, ())
         found = run.backward(grad, self.tensors, wanted, ())
         for name, ours, theirs, by_row in zip(self.operation.arguments._fields, found, exact, self.by_row):
-            if ours is not None and theirs is not None:
-                yield name, ours, self._spread(_times_rows(theirs, 1 / counts.double())) if by_row else theirs
+            if ours is None or theirs is None:
+                continue
+            yield name, ours, self._spread(_times_rows(theirs, 1 / counts)) if by_row and counts is not None else theirs
 
 
-def _times_rows(tensor: Tensor, factors: Tensor) -> Tensor:
-    return tensor * factors.view(-1, *[1] * (tensor.dim() - 1))
+def _times_rows(tensor: Tensor, factors: Tensor | None) -> Tensor:
+    return tensor if factors is None else tensor * factors.view(-1, *[1] * (tensor.dim() - 1))
 
 
 def compare(variant: Variant, backend: str, device: torch.device, wanted: Wanted) -> Outcome:

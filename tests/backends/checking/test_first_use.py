@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from neuroforest import ops, use_backend
 from neuroforest.backends import choice, operations
 from neuroforest.backends.checking import first_use, samples
+from neuroforest.backends.cuda import runtime
 from neuroforest.backends.shapes import ForestCall
 from tests.backends.checking.faults import BAD_FEATURES, planted
 from tests.emulator import emulated_cuda
@@ -115,6 +116,37 @@ def test_in_inference_mode_under_autocast():
     with planted("forward"), pytest.warns(RuntimeWarning), torch.inference_mode(), torch.autocast("cpu"):
         out = BAD(inputs)
     torch.testing.assert_close(out, BAD.exact(inputs)["out"].float())
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        lambda: torch.autocast("cpu", torch.bfloat16),
+        lambda: torch.autograd.graph.disable_saved_tensors_hooks("none here"),
+        lambda: torch.device("meta"),
+    ],
+    ids=["autocast to another dtype", "no hooks allowed", "another default device"],
+)
+def test_the_callers_modes_play_no_part(mode, checks):
+    logits = torch.zeros(3, 2, 7, dtype=torch.float16, requires_grad=True)
+    with no_warning(), mode():
+        ops.leaf_reach(logits).sum().backward()
+    assert checks.call_count == 2
+
+
+def test_wide_rows_are_checked_cheaply_and_a_wrong_byte_is_still_found():
+    x = torch.randn(2, 1 << 17, requires_grad=True)
+    part, gather = ops.partition(torch.tensor([1, 0]), 2), runtime.native.gather_rows
+    with no_warning(), torch.autograd.profiler.profile(profile_memory=True) as profile:
+        ops.sub_batch(x, part).backward(x.detach())
+    assert max(event.self_cpu_memory_usage for event in profile.function_events) <= 3 * x.nbytes
+
+    def bad_gather(source, links, out, *others):
+        gather(source, links, out, *others)
+        out.view(-1)[-1] += 1
+
+    with patch.object(runtime.native, "gather_rows", bad_gather), pytest.warns(RuntimeWarning, match="are wrong"):
+        assert torch.equal(ops.sub_batch(x.detach(), part), x.flip(0))
 
 
 def test_a_variant_met_during_capture_is_checked_at_its_next_plain_call(checks):
