@@ -1,5 +1,6 @@
 """What differs between devices: waiting for work, replaying it, counting memory, and how fast it could be."""
 
+import gc
 import time
 from collections.abc import Callable
 from functools import cache
@@ -33,6 +34,7 @@ def as_graph(work: Work) -> Work:
     """What replays `work` GRAPH_REPLAYS times. Keep `work` alive meanwhile: the graph reads its tensors."""
     for _ in range(WARM_UP_RUNS):
         work()
+    gc.collect()  # an earlier graph that was collected during the capture would break it
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=capture_stream()):
         work()

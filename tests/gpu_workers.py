@@ -25,6 +25,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if torch.cuda.is_available():  # an earlier test's graph that was collected during a capture would break it
+        torch.compiler.config.force_cudagraph_gc = True
     if config.option.failures_at_once and not hasattr(config, "workerinput"):
         config.pluginmanager.register(FailuresAtOnce(config))
 

@@ -1,5 +1,6 @@
 """Borrowing what torch keeps for the whole process, so that fits in several threads repeat as they do alone."""
 
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -79,4 +80,5 @@ def _set_cudnn(settings: tuple[bool, bool]) -> None:
 
 
 deterministic_cudnn = _Borrowed(lambda: (cudnn.deterministic, cudnn.benchmark), _set_cudnn, (True, False))
+no_garbage_collection = _Borrowed(gc.isenabled, lambda on: gc.enable() if on else gc.disable(), False)
 _float32_by_default = _Borrowed(torch.get_default_dtype, torch.set_default_dtype, torch.float32)

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from neuroforest._torch import cpu_has_bfloat16_products
 from neuroforest.training.data import Rows
+from neuroforest.training.global_state import no_garbage_collection
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes.base import Recipe
 
@@ -72,7 +73,12 @@ class GraphedStep:
         if self.calls == self.WARM_UP_STEPS + 1:
             self.batch = Rows(batch.x.clone(), batch.y.clone(), batch.weights.clone(), batch.device)
             # This records the step without running it. In the default mode, other threads' CUDA calls would break it.
-            with _capture_lock, torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
+            # So would collecting an earlier graph from a dead cycle, such as a traceback.
+            with (
+                _capture_lock,
+                no_garbage_collection,
+                torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"),
+            ):
                 self.loss = self.step(self.batch)
         self.batch.x.copy_(batch.x)
         self.batch.y.copy_(batch.y)

@@ -1,5 +1,6 @@
 """What training does on a GPU alone. Each test runs on a real one or, where there is none, on a pretend one."""
 
+import gc
 import json
 import pickle
 import time
@@ -239,6 +240,20 @@ def test_a_capture_outlasts_another_threads_wait(host):
     copied = []
     assert counted_steps("cuda:0", lambda: copied.extend(in_threads(host, lambda: torch.ones(1).cuda().item()))) == 6
     assert copied == [1]
+
+
+def test_no_garbage_is_collected_during_a_capture(host):
+    """It could hold an earlier graph, and destroying one then is an error."""
+    collections = []
+
+    def make_garbage():
+        before = gc.get_stats()
+        [[] for _ in range(10 * gc.get_threshold()[0])]
+        collections.append(gc.get_stats() != before)
+
+    assert counted_steps("cuda:0", make_garbage) == 6
+    make_garbage()
+    assert collections == [False, True]
 
 
 def test_captures_on_two_gpus_take_turns(host):
