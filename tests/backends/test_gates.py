@@ -28,6 +28,7 @@ def test_the_numbers_that_exported_programs_hold():
 @pytest.mark.parametrize("number", [-1, len(gates.GATES)])
 def test_a_number_with_no_gate_is_an_error(target, monkeypatch, number):
     monkeypatch.setattr(ops.forests, "gate_number", lambda name: number)
+    monkeypatch.setenv("NEUROFOREST_CHECK", "0")  # or the reference would answer for the GPU back ends
     with pytest.raises(Exception) as raised:  # Triton wraps it once for each function on the way
         ops.leaf_reach(torch.ones(1, 1, 1, device=target.device))
     assert re.search(
