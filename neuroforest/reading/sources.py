@@ -15,7 +15,7 @@ from neuroforest.reading.tables import FileFormat, Table, is_table_file
 from neuroforest.reading.tables.cells import ZERO_DECIMALS
 from neuroforest.reading.tables.outline import plain_name
 from neuroforest.reports.summary import listed
-from neuroforest.training.columns import EMPTY_NUMBER, as_numbers
+from neuroforest.training.columns import as_numbers, is_gap
 from neuroforest.training.data import Dataset, Layout
 
 MOST_NUMBERED_CLASSES = 30
@@ -137,8 +137,11 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
             dropped[index] = "an identifier (--numeric keeps one that holds numbers)"
 
     notes = [*table.notes, *(f"dropped {names[index]!r}: {reason}" for index, reason in sorted(dropped.items()))]
+    notes += _doubts(table, frame, sorted({*inputs} - {*dropped} - as_text - as_values))
     targets, regression = _read_targets(table, target, options.regression)
-    if options.regression is None and (regression or table.readers[target].spelling or table.readers[target].units):
+    if options.regression is None and (
+        regression or (table.readers[target].units and not table.readers[target].is_text)
+    ):
         other = "classification" if regression else "regression"
         notes.append(f"the task is a guess from the target's numbers; if it is wrong, pass --task {other}")
     settled = [reader for reader in table.readers if reader.reading]
@@ -164,6 +167,23 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
         notes=tuple(notes),
     )
     return _usable_rows(dataset, path)
+
+
+def _doubts(table: Table, frame: pd.DataFrame, columns: list[int]) -> list[str]:
+    """Notes on columns that are read as the file has them, which may not be as they were meant."""
+    readers = [table.readers[index] for index in columns]
+    as_text = [reader.name for reader in readers if reader.is_text and reader.sums and reader.units]
+    numbers = {reader.name: frame[reader.name].to_numpy() for reader in readers if reader.reading and not reader.unit}
+    serial = [name for name, days in numbers.items() if days.dtype.kind == "f" and _are_serial_dates(days)]
+    doubts = {
+        "numbers held as text stay text (--numeric makes them numbers)": as_text,
+        "if these are a spreadsheet's serial dates, save them as dates to learn from weekday and season": serial,
+    }
+    return [f"{doubt}: {_quoted(names)}" for doubt, names in doubts.items() if names]
+
+
+def _are_serial_dates(days: np.ndarray) -> bool:
+    return not ((days < 25_569) | (days > 54_789)).any() and not np.isnan(days).all()  # from 1970 to 2050
 
 
 def _with_test_table(dataset: Dataset, source: str | Path, options: ReadOptions) -> Dataset:
@@ -199,11 +219,12 @@ def _read_targets(table: Table, index: int, regression: bool | None) -> tuple[np
     if regression:
         table.settle(index, required=True, like=table.layout.target if table.layout else None)
         return _read_numbers(table, index), True
-    labels = pd.Series(_read_text(table, index), dtype=object)
-    if len(np.unique(numbers[is_number])) > 1 and labels[~is_number].dropna().str.lower().isin(EMPTY_NUMBER).all():
-        same_class = labels.str.replace(ZERO_DECIMALS, "", regex=True).where(is_number)  # 1.0 is 1, and NA a gap
-        labels = labels.groupby(same_class).transform("first")
-    return labels.to_numpy(dtype=object), False
+    labels = _read_text(table, index)
+    if len(pd.unique(numbers[is_number])) > 1 and all(is_gap(word or "") for word in set(labels[~is_number])):
+        first: dict[str, str] = {}  # numbered classes: 1.0 is 1, and NA a gap
+        same = {text: first.setdefault(ZERO_DECIMALS.sub("", text), text) for text in pd.unique(labels[is_number])}
+        labels = np.array(list(map(same.get, labels)), dtype=object)
+    return labels, False
 
 
 def _are_quantities(targets: np.ndarray) -> bool:

@@ -142,6 +142,11 @@ def test_each_row_gets_a_line_and_kept_text_stays_whole(predict):
     assert "name every column" in predict("a,b\n1,-2.5,3\n2,1.5,4\n3,0.5,1\n4,2.5,2\n")
 
 
+def test_titles_may_outnumber_the_rows(predict):
+    weights()
+    assert predict("Report\nDraft\nBy Ann\nw,k\n1,2\n").equals(predict("w,k\n1,2\n"))
+
+
 def test_numbered_columns_are_a_header(predict):
     train("".join(f"{row},{row % 3},{row % 5},{row % 7},{row % 2}\n" for row in ROWS))
     assert predict("0,1,2,3\n5,1,0,2\n").equals(predict("5,1,0,2\n"))

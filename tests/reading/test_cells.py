@@ -27,6 +27,7 @@ def column(read):
         ("1'234.5|12,34,567", [1234.5, 1234567]),
         ("$12|($3.50)|4-|\u22125|+6", [12, -3.5, -4, -5, 6]),
         ("12%|0|1.5 %", [12, 0, 1.5]),
+        ("12 kg|3.5 kg|0", [12, 3.5, 0]),
         ("1,5E+03|2,5e-1", [1500, 0.25]),
         ("5| 7 |#DIV/0!|n/a|-|nan", [5, 7, *[np.nan] * 4]),
         ("|".join(["1,250"] * 3000 + ["0,5"]), [1.25] * 3000 + [0.5]),
@@ -68,7 +69,6 @@ def test_dates(column, cells, dates):
         ("0.12|12%", ",", "'0.12' and '12%'", {"categorical": ["x"]}, "0.12"),
         ("1.5|2,5", ";", "'2,5'", {"categorical": ["x"]}, "1.5"),
         ("5|2|3|4|inf", ",", "--missing 'inf'", {"missing": ["inf"]}, 5),
-        ("2|4|5 more", ",", "'5 more'", {"categorical": ["x"]}, "2"),
         ("5|2|3|4|9 kg|7", ",", "--missing '9 kg'", {"missing": ["9 kg"]}, 5),
     ],
 )
@@ -78,9 +78,15 @@ def test_doubt_names_the_column_a_cell_and_an_option(column, cells, delimiter, m
     assert column(cells, delimiter, **cure)[0] == first
 
 
-@pytest.mark.parametrize("cells", ["1 year|2 years|1 year", "1.2.10|1.3.0", "9th|11th", "true|false", "May|June"])
+@pytest.mark.parametrize(
+    "cells", ["1 year|2 years|1 year", "1.2.10|1.3.0", "2|4|5 more", "9th|11th", "true|false", "May|June"]
+)
 def test_words_stay_words(column, cells):
     assert column(cells).tolist() == cells.split("|")
+
+
+def test_serial_dates_are_pointed_out(read):
+    assert "serial dates" in read(lines("sold,y", "44927,a", "44930,b", "44927,b")).notes[0]
 
 
 @pytest.mark.parametrize("options", [{}, {"drop": ["opts"]}])

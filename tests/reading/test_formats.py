@@ -93,6 +93,7 @@ def test_digits_held_as_text_stay_text(name, tmp_path):
     WRITERS[name](pd.DataFrame({"code": codes, "y": ["1.5", "2.5", "3.5"] * 2}), tmp_path / name)
     dataset = read_dataset(tmp_path / name)
     assert (dataset.inputs["code"].tolist(), dataset.regression) == (codes, False)
+    assert dataset.notes == ("numbers held as text stay text (--numeric makes them numbers): 'code'",)
     assert read_dataset(tmp_path / name, ReadOptions(numeric=["code"])).inputs["code"].tolist() == [1234] * 6
 
 
@@ -156,6 +157,15 @@ def test_a_sheet_with_a_title_gaps_and_totals(tmp_path):
     np.testing.assert_array_equal(dataset.inputs["count"], [2.125, np.nan] * 3)
     with pytest.raises(ValueError, match="no sheet '2025', only 2024"):
         read_dataset(tmp_path / "t.xlsx", ReadOptions(sheet="2025"))
+
+
+def test_a_cover_sheet_is_passed_over(tmp_path):
+    pytest.importorskip("xlsxwriter")
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        write_sheet(pd.DataFrame({"Read me": ["Flats for sale"]}), book, sheet_name="Cover")
+        write_sheet(TABLE, book, sheet_name="Flats")
+    dataset = read_dataset(tmp_path / "t.xlsx")
+    assert (len(dataset), dataset.notes) == (40, ("read the sheet 'Flats'; --sheet names another",))
 
 
 def test_json_keys_may_be_absent_or_late(read):

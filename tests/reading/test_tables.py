@@ -195,6 +195,7 @@ def test_a_first_row_with_gaps_is_no_title(read):
 @pytest.mark.parametrize(
     "rows",
     [
+        ['1,"nail,a', *["2,bolt,b"] * 300],
         ['1,"nail,a', "2,bolt,b", '3,"nut,a'],
         ['1,"nail,a', "2,bolt,b", '3,nut",a'],
         ['1,nail,"a', "2,bolt,b", "3,nut,a"],

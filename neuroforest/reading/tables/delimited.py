@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice, takewhile
+from functools import partial
+from itertools import chain, islice, takewhile, tee
 from typing import IO
 
 import pyarrow as pa
@@ -30,27 +31,23 @@ def read_delimited(open_text: Callable[[], IO[str]], format: FileFormat, layout:
     if "\0" in text[:20]:
         raise ValueError("it is not text, or needs its --encoding named")
     lines = list(islice(io.StringIO(text, newline=""), HEAD_ROWS))
-    dialect = _Dialect(
-        _find_delimiter(lines, format.delimiter, layout.delimiter if layout else None), multiline=format.multiline
-    )
-    reader = dialect.reader(iter(lines), "".join(lines))
-    head, ends = zip(([], 0), *((row, reader.line_num) for row in reader))
-    first, width, header, notes = outline(list(head), format, layout)
+    delimiter = _find_delimiter(lines, format.delimiter, layout.delimiter if layout else None)
+    dialect = _Dialect(delimiter, multiline=format.multiline)
+    head, ends = dialect.head(lines)
+    first, width, header, notes = outline(head, format, layout)
     if header and len(head[first]) != width:
         raise ValueError(f"its header has {len(head[first])} cells and its rows {width}; check --skip-rows")
     if header:
-        dialect.check_row(head[first], lines[ends[first - 1] : ends[first]], skipped + ends[first], width)
-    start = skipped + ends[first if header else first - 1]
+        dialect.check_row(head[first], lines[ends[first] : ends[first + 1]], skipped + ends[first + 1], width)
+    start = skipped + ends[first + header]
     names = head[first] if header else None
-    return Source(
-        names, width, lambda: dialect.batches(open_text, start, width), notes, (), (), True, dialect.delimiter
-    )
+    batches = partial(dialect.batches, open_text, start, width)
+    return Source(names, width, batches, notes, hand_made=True, delimiter=delimiter)
 
 
 def read_arff(open_text: Callable[[], IO[str]], format: FileFormat, layout: Layout | None) -> Source:
     with open_text() as file:
-        lines = iter(lambda: _next_block(file, 0), "")
-        heading = list(takewhile(lambda line: line.strip().lower() != "@data", lines))
+        heading = list(takewhile(lambda line: line.strip().lower() != "@data", _lines(file)))
         quote = re.search(r"""^(?:[^%\n]*?,)?? *(['"])""", _next_block(file, 100_000), re.MULTILINE)
     attributes = [match for match in map(_ATTRIBUTE.match, heading) if match]
     dialect, width = _Dialect(",", quote[1] if quote else "'", arff=True), len(attributes)
@@ -79,6 +76,14 @@ class _Dialect:
         return csv.reader(
             lines, delimiter=self.delimiter[0], quotechar=self.quote, escapechar=escape, skipinitialspace=padded
         )
+
+    def head(self, lines: list[str]) -> tuple[list[list[str]], list[int]]:
+        """The rows in a file's first lines, but for one with an open quote; and how many lines lie before each."""
+        reader, rows, ends = self.reader(iter(lines), "".join(lines)), [], [0]
+        for row in reader:
+            rows.append(row)
+            ends.append(reader.line_num)
+        return rows[:-1] if len(rows) > 1 and "".join(rows[-1][-1:]).endswith(("\n", "\r")) else rows, ends
 
     def batches(self, open_text: Callable[[], IO[str]], line: int, width: int) -> Iterator[pa.Table]:
         """The rows after that many lines."""
@@ -126,13 +131,14 @@ class _Dialect:
     def _split(self, block: str, file: IO[str], line: int, width: int) -> tuple[list[list], int]:
         """The block's rows, of which the last may run on into `file`, and how many lines are then read."""
         lines = io.StringIO(block, newline="").readlines()
-        further = (lines.append(text) or text for text in iter(lambda: _next_block(file, 0), ""))  # type: ignore[func-returns-value]
-        reader, rows, done = self.reader(chain(lines.copy(), further), block), [], 0
+        to_split, as_written = tee(chain(lines, _lines(file)))
+        reader, rows, done = self.reader(to_split, block), [], 0
         try:
             while done < len(lines):
                 row = next(reader)
+                own_lines = list(islice(as_written, reader.line_num - done))
                 if len(row) == width or "".join(row).strip():
-                    self.check_row(row, lines[done : reader.line_num], line + reader.line_num, width)
+                    self.check_row(row, own_lines, line + reader.line_num, width)
                     rows.append(row)
                 elif width == 1:  # with no delimiter, this is how a gap looks
                     rows.append([None])
@@ -151,24 +157,26 @@ class _Dialect:
 
 def _find_delimiter(lines: list[str], stated: str | None, trained: str | None) -> str:
     """The one that cuts most lines into the same number of cells; failing all, spaces if they cut the first too."""
-    sample = "".join(lines)
     marks = [stated, *[ALIGNED] * (stated == " ")] if stated else [*DELIMITERS, *(trained or "").strip()]
     for candidates in [marks] if stated else [marks, [ALIGNED, " "]]:
         regular = {}
         for mark in candidates:
-            rows = list(filter(None, _Dialect(mark).reader(iter(lines), sample)))
+            rows = list(filter(None, _Dialect(mark).head(lines)[0]))
             width, count = usual_width(rows)
             if width > 1 and (candidates is marks or len(rows[0]) > 1):
                 regular[mark] = count
         if regular:
             return max(regular, key=regular.__getitem__)
-    return next((mark for mark in marks if mark not in sample), marks[0])
+    return next((mark for mark in marks if mark not in "".join(lines)), marks[0])
 
 
 def _skip(file: IO[str], lines: int) -> IO[str]:
-    for _ in islice(iter(lambda: _next_block(file, 0), ""), lines):
-        pass
+    next(islice(_lines(file), lines, lines), None)
     return file
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    return iter(lambda: _next_block(file, 0), "")
 
 
 def _next_block(file: IO[str], size: int) -> str:

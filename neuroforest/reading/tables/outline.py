@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import dropwhile
 
-from neuroforest.reading.tables.cells import NAMED_DATE
+from neuroforest.reading.tables.parsing import NAMED_DATE
 from neuroforest.reading.tables.source import MOST_COLUMNS, FileFormat
 from neuroforest.training.columns import is_gap, tidy
 from neuroforest.training.data import Layout
@@ -45,6 +46,8 @@ def outline(head: list[list[str]], format: FileFormat, layout: Layout | None) ->
 
 def usual_width(rows: list[list[str]]) -> tuple[int, int]:
     """The commonest number of cells in a row, and how many rows have it. In a tie, the later rows'."""
+    if rows and len(rows[-1]) > 1:  # titles may outnumber the rows
+        rows = list(dropwhile(lambda row: len(row) == 1, rows))
     return max(Counter(len(row) for row in reversed(rows) if row).items(), key=lambda item: item[1], default=(0, 0))
 
 

@@ -48,10 +48,10 @@ class Table:
             self.rows = self._survey([whole])
             self.cells = whole[: self.rows].columns
 
-    def settle(self, index: int, *, required: bool = False, like: str | None = None) -> bool:
-        """Does the column hold numbers or dates? If it is `like` a column of the training file, it must."""
+    def settle(self, index: int, *, required: bool = False, like: str | None = None) -> None:
+        """Decide whether a column holds numbers or dates. If it is `like` a column of the training file, it must."""
         with self._naming_the_file():
-            return self.readers[index].settle(required, self.source.delimiter, like, self.layout)
+            self.readers[index].settle(required, self.source.delimiter, like, self.layout)
 
     def frame(self, columns: Mapping[str, int], cells: Sequence[pa.ChunkedArray] | None = None) -> pd.DataFrame:
         """Under the names in `columns`: numbers or dates where those are settled, and else text."""
@@ -79,16 +79,18 @@ class Table:
 
     def _survey(self, batches: Iterable[pa.Table]) -> int:
         """Show every cell to its column's reader, but for a last row of totals. Returns the number of rows."""
-        rows, seen, last = 0, 0, None  # the last row with anything in it is held back
+        rows, seen, empty, last = 0, 0, 0, None  # the last row with anything in it is held back
         for batch in batches:
             end = len(batch)
             if self.source.hand_made:
                 filled = np.flatnonzero(~_empty_rows(batch))
-                end = filled[-1] + 1 if len(filled) else 0
+                end, empty = filled[-1] + 1 if len(filled) else 0, empty + len(batch) - len(filled)
             if end:
                 self._show(pa.concat_tables([*([last] if last else []), batch[: end - 1]]))
                 rows, last = seen + end, batch[end - 1 : end]
             seen += len(batch)
+        if inner := empty - (seen - rows):
+            self.notes.append(f"{inner:,} empty row(s) between others get a line too")
         if seen > rows:
             self.notes.append(f"skipped {seen - rows:,} empty row(s) at the end")
         if last and self.source.hand_made and self._is_totals(last, rows - 1):
@@ -105,7 +107,7 @@ class Table:
         """It holds the sums, or says Total where numbers belong. With no such word, one sum could be chance."""
         texts = [str(cell[0].as_py() or "") for cell in row.columns]
         labelled = [reader for reader, text in zip(self.readers, texts) if _TOTAL.fullmatch(text)]
-        sums = [is_sum for reader, cell in zip(self.readers, row.columns) for is_sum in reader.is_sum(cell)]
+        sums = [found for found in map(ColumnReader.is_sum, self.readers, row.columns) if found is not None]
         if labelled:
             return any(sums) or any(reader.filled and reader.sums for reader in labelled)
         return rows_above > 3 and sum(sums) > max(len(sums) / 2, all(texts))

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, time
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
-from neuroforest.reading.tables.cells import has_quantities
 from neuroforest.reading.tables.outline import HEAD_ROWS, outline
 from neuroforest.reading.tables.source import FileFormat, Source
 from neuroforest.training.data import Layout
@@ -20,28 +20,30 @@ def read_arrow(files: list[Path] | bytes, kind: str, folder: Path) -> Source:
     """Parquet or Feather: files, whose folders may be named like year=2024, or the contents of one."""
     import pyarrow.dataset as ds
 
-    format = ds.ParquetFileFormat(pre_buffer=False) if kind == "parquet" else ds.IpcFileFormat()
     if isinstance(files, bytes):
-        data = ds.dataset(format.make_fragment(pa.py_buffer(files)).to_table())
+        format = ds.ParquetFileFormat() if kind == "parquet" else ds.IpcFileFormat()
+        parts, schemas = [format.make_fragment(pa.py_buffer(files))], []
     else:
-        data = ds.dataset(list(map(str, files)), format=format, partitioning="hive", partition_base_dir=str(folder))
-        schemas = [part.physical_schema for part in data.get_fragments()]
-        if len({frozenset(schema.names) for schema in schemas}) > 1:
-            raise ValueError("its files have different columns; name one of them")
-        data = data.replace_schema(pa.unify_schemas([data.schema, *schemas], promote_options="permissive"))
-    pandas = data.schema.pandas_metadata or {}
+        data = ds.dataset(list(map(str, files)), format=kind, partitioning="hive", partition_base_dir=str(folder))
+        parts, schemas = list(data.get_fragments()), [data.schema]
+    if len({frozenset(part.physical_schema.names) for part in parts}) > 1:
+        raise ValueError("its files have different columns; name one of them")
+    schema = pa.unify_schemas([*schemas, *(part.physical_schema for part in parts)], promote_options="permissive")
+    pandas = schema.pandas_metadata or {}
     order = {column["field_name"]: at for at, column in enumerate(pandas.get("columns", []))}
-    names = sorted(data.schema.names, key=lambda name: order.get(name, len(order)))  # as before partitioning
-    index = {at for at, name in enumerate(names) if name in pandas.get("index_columns", ()) or "__index_level_" in name}
+    schema = pa.schema(sorted(schema, key=lambda field: order.get(field.name, len(order))))  # as before partitioning
+    names = schema.names
 
     def batches() -> Iterator[pa.Table]:
-        rows = max(1000, CELLS_IN_A_BATCH // len(names))
-        for batch in data.to_batches(
-            names, batch_size=rows, batch_readahead=0, fragment_readahead=0, use_threads=False
-        ):
-            yield pa.table([_plain(column) for column in batch.columns], names)
+        for part in parts:
+            keys = ds.get_partition_keys(part.partition_expression)
+            for batch in _stored_batches(part.open(), kind, max(1000, CELLS_IN_A_BATCH // len(names))):
+                stored = dict(zip(batch.schema.names, batch.columns))
+                columns = (stored[name] if name in stored else pa.repeat(keys.get(name), len(batch)) for name in names)
+                yield pa.table([_plain(column.cast(to)) for column, to in zip(columns, schema.types)], names)
 
-    text = {at for at, name in enumerate(names) if not has_quantities(data.schema.field(name))}
+    index = {at for at, name in enumerate(names) if name in pandas.get("index_columns", ()) or "__index_level_" in name}
+    text = {at for at, kind in enumerate(schema.types) if not _is_quantity(kind)}
     return Source(names, len(names), batches, text_columns=text, index_columns=index)
 
 
@@ -50,17 +52,19 @@ def read_sheet(file: IO[bytes], format: FileFormat, layout: Layout | None) -> So
 
     try:
         book = CalamineWorkbook.from_filelike(file)
-        if (name := format.sheet or book.sheet_names[0]) not in book.sheet_names:
-            raise ValueError(f"it has no sheet {name!r}, only {', '.join(book.sheet_names)}")
-        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=not format.skip_rows)[
-            format.skip_rows :
-        ]
+        if format.sheet and format.sheet not in book.sheet_names:
+            raise ValueError(f"it has no sheet {format.sheet!r}, only {', '.join(book.sheet_names)}")
+        names = [format.sheet] if format.sheet else book.sheet_names
+        load = partial(book.get_sheet_by_name, load_merged_cells=False)
+        sheet = next((sheet for sheet in map(load, names) if min(sheet.height, sheet.width) > 1), None)
+        sheet = sheet or load(names[0])
+        rows = sheet.to_python(skip_empty_area=not format.skip_rows)[format.skip_rows :]
     except CalamineError as error:
         raise ValueError(str(error)) from None
     head = [[_as_text(_sheet_value(cell)) for cell in row] for row in rows[:HEAD_ROWS]]
     first, width, header, notes = outline(head, format, layout)
-    if len(book.sheet_names) > 1 and not format.sheet:
-        notes.append(f"read the first sheet, {name!r}; --sheet names another")
+    if len(names) > 1:
+        notes.append(f"read the sheet {sheet.name!r}; --sheet names another")
     columns = [_sheet_column([row[index] for row in rows[first + header :]]) for index in range(width)]
     return _from_values(head[first] if header else None, columns, notes=notes, hand_made=True)
 
@@ -78,6 +82,16 @@ def read_json(open_text: Callable[[], IO[str]], format: FileFormat, layout: Layo
     return _from_values(names, [[record.get(name) for record in records] for name in names])
 
 
+def _stored_batches(file: pa.NativeFile, kind: str, rows: int) -> Iterator[pa.RecordBatch]:
+    """A dataset's own scanner would read ahead without bound."""
+    import pyarrow.parquet as pq
+
+    if kind == "parquet":
+        return pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False).iter_batches(rows, use_threads=False)
+    reader = pa.ipc.open_file(file)
+    return map(reader.get_batch, range(reader.num_record_batches))
+
+
 def _from_values(names: list[str] | None, columns: Sequence[list[Any]], **details: Any) -> Source:
     arrays = []
     for values in columns:
@@ -92,12 +106,17 @@ def _from_values(names: list[str] | None, columns: Sequence[list[Any]], **detail
 
 def _plain(column: pa.Array) -> pa.Array:
     """Quantities as they are, and all else as text."""
-    if has_quantities(column):
+    if _is_quantity(column.type):
         return column
     try:
         return column.cast(pa.string())
     except pa.ArrowException:
         return pa.array(map(_as_text, column.to_pylist()), pa.string())
+
+
+def _is_quantity(kind: pa.DataType) -> bool:
+    is_other = pa.types.is_time(kind) or pa.types.is_null(kind) or pa.types.is_interval(kind)
+    return (pa.types.is_primitive(kind) or pa.types.is_decimal(kind)) and not is_other
 
 
 def _sheet_column(cells: list[Any]) -> list[Any]:
