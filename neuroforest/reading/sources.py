@@ -212,7 +212,9 @@ def _read_targets(table: Table, index: int, regression: bool | None) -> tuple[np
     """Numbers for regression; else labels, which stay text. Either has NaN or None in its gaps."""
     if not regression:
         reader = table.readers[index]
-        numbers = _read_numbers(table, index, reader.likeliest)
+        if regression is None and reader.doubt and not reader.is_text:  # the guess may hang on it
+            table.settle(index)
+        numbers = _read_numbers(table, index, reader.reading or reader.likeliest)
         is_number = ~np.isnan(numbers)
         if regression is None and not reader.is_text and (reader.sums or reader.is_mostly_values):
             regression = _are_quantities(numbers[is_number])

@@ -70,6 +70,12 @@ def test_a_comma_is_not_taken_for_thousands_that_training_never_had(predict, del
     assert predict("w;k\n2,125;1\n0,5;1\n")[:1].round(4).equals(expected.round(4))
 
 
+def test_decimals_are_remembered_where_they_look_like_thousands(predict):
+    weights()
+    assert predict("w,k\n2.500,1\n3,1\n").equals(predict("w,k\n2.5,1\n3,1\n"))
+    assert "--decimal" in predict("w;k\n2.500;1\n3;1\n")
+
+
 def test_thousands_are_remembered(predict):
     weights(lambda value: f'"{value * 1000:,.1f}"')
     assert predict('w,k\n"2,125",1\n').equals(predict("w,k\n2125,1\n"))

@@ -42,7 +42,7 @@ def write_zip(name, content):
 
 def write_arff(table, path):
     kinds = {"sold": "date 'yyyy-MM-dd HH:mm:ss'", "city": "string", "label": "{cheap, dear}"}
-    attributes = [f"@ATTRIBUTE '{name}'\t{kinds.get(name, 'numeric')}" for name in table]
+    attributes = [f"@ATTRIBUTE '{name}'\t{kinds.get(name, 'numeric')}".replace("\t{", "{") for name in table]
     rows = table.to_csv(index=False, header=False, na_rep="?", quotechar="'")
     path.write_text(lines("% Ann's flats", "@relation flats", *attributes, "@data", "% first", rows), encoding="utf-8")
 
@@ -113,7 +113,7 @@ def test_arrows_other_types(read):
             "day": [date(1600, 1, 2), None],
             "zoned": pd.to_datetime(["2020-01-01 09:00", None]).tz_localize("Asia/Tokyo"),
             "wait": [timedelta(hours=36), None],
-            "kind": pd.Categorical([7, None]).rename_categories(str),
+            "kind": pd.Categorical([7, None]),
             "tags": [[1, 2], None],
             "nothing": None,
             "y": [2**62 + 1, 2**62],

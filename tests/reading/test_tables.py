@@ -88,6 +88,7 @@ REFUSED = {
     "other encoding": (CLEAN.encode("cp850"), "--encoding", {"encoding": "cp850"}),
     "utf-16 with no BOM": (CLEAN.encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}),
     "unknown gap": (TABLE.to_csv(index=False, na_rep="unk"), "--missing 'unk'", {"missing": ["unk"]}),
+    "signs divide": (TABLE.to_csv(index=False, sep="§"), "--delimiter", {"delimiter": "§"}),
     "colons divide": (TABLE.to_csv(index=False, sep=":"), "--delimiter", {"delimiter": ":"}),
     "two headers": ("flat,,place,money,\n" + CLEAN, "--skip-rows", {"skip_rows": 1}),
 }
@@ -112,6 +113,7 @@ def test_the_message_names_an_option_that_works(read, content, message, cure):
         (gzip.compress(CLEAN.encode())[:-30], "t.csv.gz", "cut short"),
         (CLEAN, "t.parquet", "cannot read"),
         (b"PK", "t.xlsx", "cannot read"),
+        ("@attribute a real\n@attribute b{x,y}\n@data\n{0 1,1 y}\n", "t.arff", "sparse"),
         (b"PK", "t.zip", "cut short"),
         ('{"a": 1}\n[2]\n', "t.jsonl", "line 2 "),
     ],
@@ -187,6 +189,12 @@ def test_a_last_ordinary_row_is_kept(read, last):
     assert read(lines("item,count,price", *ITEMS, last)).targets[-1] == 20000
 
 
+@pytest.mark.parametrize("footer", ["Source: ours,,", "Average,2.4,30000"])
+def test_totals_above_a_footer_are_not_trained_on(read, footer):
+    with pytest.raises(ValueError, match="row of totals has 1 more"):
+        read(lines("item,count,price", *ITEMS, "Total,12,150000", "", footer))
+
+
 def test_a_first_row_with_gaps_is_no_title(read):
     dataset = read(lines("A7,,", *(f"B{row % 3},{row},{row / 2}" for row in range(9))), target="0")
     assert dataset.targets[:2].tolist() == ["A7", "B0"]
@@ -250,6 +258,13 @@ def test_a_numeric_target_with_many_gaps_is_regressed_on(read):
 def test_a_word_among_a_targets_quantities_is_refused(read):
     with pytest.raises(ValueError, match="--missing 'unk'"):
         read(lines("x,y", "1,unk", *(f"{row % 7},{row * 1.5}" for row in range(50))))
+
+
+def test_a_targets_commas_are_not_guessed(read):
+    text = lines("x;y", *(f"0,5;{row % 3 + 1},125" for row in range(12)))
+    with pytest.raises(ValueError, match="--decimal"):
+        read(text)
+    assert read(text, decimal=",").regression
 
 
 def test_counts_are_quantities_and_balanced_codes_are_classes(read):

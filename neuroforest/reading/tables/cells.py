@@ -188,8 +188,8 @@ class ColumnReader:
                 f"Pass --date-format, such as %d/%m/%Y or %m/%d/%Y, or --categorical {self.name!r} if they are none"
             )
         mark, other = MARKS if "." in self.doubt else MARKS[::-1]
-        if known == SPELLINGS[other][1] and same_delimiter:
-            return other
+        if same_delimiter and known in (*SPELLINGS[mark], SPELLINGS[other][1]):
+            return mark if known in SPELLINGS[mark] else other
         is_usual = mark == "." and known is None and delimiter != ";"
         if (known in SPELLINGS[mark] or is_usual) and not self.like_thousands:
             return mark

@@ -21,7 +21,7 @@ DELIMITERS = "\t;|,"  # the comma comes last: it is also a part of numbers and d
 ALIGNED = "  "  # stands for any run of spaces and tabs
 LONGEST_LINE = 4_000_000  # characters, and so the longest cell
 CHARACTERS_FOR_A_COLUMN = 2000  # in a block, at least: each column of each block has a fixed cost
-_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(['"]?)(.+?)\1\s+(\S)""", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(['"]?)(.+?)\1(?:\s+|(?=\{))(\S)""", re.IGNORECASE)
 
 
 def read_delimited(open_text: Callable[[], IO[str]], format: FileFormat, layout: Layout | None) -> Source:
@@ -48,7 +48,10 @@ def read_delimited(open_text: Callable[[], IO[str]], format: FileFormat, layout:
 def read_arff(open_text: Callable[[], IO[str]], format: FileFormat, layout: Layout | None) -> Source:
     with open_text() as file:
         heading = list(takewhile(lambda line: line.strip().lower() != "@data", _lines(file)))
-        quote = re.search(r"""^(?:[^%\n]*?,)?? *(['"])""", _next_block(file, 100_000), re.MULTILINE)
+        rows = _next_block(file, 100_000)
+    if re.search(r"^ *\{", rows, re.MULTILINE):
+        raise ValueError("sparse ARFF is not read; save it with a value for each attribute")
+    quote = re.search(r"""^(?:[^%\n]*?,)?? *(['"])""", rows, re.MULTILINE)
     attributes = [match for match in map(_ATTRIBUTE.match, heading) if match]
     dialect, width = _Dialect(",", quote[1] if quote else "'", arff=True), len(attributes)
     return Source(
@@ -112,7 +115,7 @@ class _Dialect:
 
     def _split_regular(self, block: str, schema: pa.Schema) -> pa.Table | None:
         """None unless each line is one whole row."""
-        if self.arff or len(schema) == 1 or self._is_padded(block):
+        if self.arff or len(schema) == 1 or not self.delimiter.isascii() or self._is_padded(block):
             return None
         with suppress(pa.ArrowInvalid):
             data = block.encode()

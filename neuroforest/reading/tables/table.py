@@ -17,6 +17,7 @@ from neuroforest.reading.tables.source import MOST_COLUMNS, FileFormat
 from neuroforest.training.columns import tidy
 from neuroforest.training.data import Layout
 
+FOOTER_ROWS = 5  # a row of totals is looked for among this many at the end
 _TOTAL = re.compile(r"\W*((grand|sub)\W*)?(totals?|sums?)\W*", re.IGNORECASE)
 
 
@@ -33,7 +34,9 @@ class Table:
         self.path, self.layout = path, layout
         with self._naming_the_file():
             self.source = source = open_source(path, format, layout)
-            if not 0 < source.width <= MOST_COLUMNS:
+            if not source.width:
+                raise ValueError("it holds no columns")
+            if source.width > MOST_COLUMNS:
                 raise ValueError(f"it has {source.width:,} columns; the limit is {MOST_COLUMNS:,}")
             self.header, self.notes = source.names is not None, source.notes
             self.names = _distinct(source.names or map(str, range(source.width)))
@@ -79,29 +82,40 @@ class Table:
 
     def _survey(self, batches: Iterable[pa.Table]) -> int:
         """Show every cell to its column's reader, but for a last row of totals. Returns the number of rows."""
-        rows, seen, empty, last = 0, 0, 0, None  # the last row with anything in it is held back
+        if not self.source.hand_made:
+            return sum(map(self._show, batches))
+        held, seen, filled, ends = None, 0, 0, [0]  # `ends` counts the rows up to each of the last filled ones
         for batch in batches:
-            end = len(batch)
-            if self.source.hand_made:
-                filled = np.flatnonzero(~_empty_rows(batch))
-                end, empty = filled[-1] + 1 if len(filled) else 0, empty + len(batch) - len(filled)
-            if end:
-                self._show(pa.concat_tables([*([last] if last else []), batch[: end - 1]]))
-                rows, last = seen + end, batch[end - 1 : end]
-            seen += len(batch)
-        if inner := empty - (seen - rows):
-            self.notes.append(f"{inner:,} empty row(s) between others get a line too")
-        if seen > rows:
-            self.notes.append(f"skipped {seen - rows:,} empty row(s) at the end")
-        if last and self.source.hand_made and self._is_totals(last, rows - 1):
+            places = np.flatnonzero(~_empty_rows(batch))
+            ends = [*ends, *(seen + places[-2:] + 1).tolist()][-2:]
+            seen, filled = seen + len(batch), filled + len(places)
+            batch = batch if len(places) == len(batch) else batch.take(places)
+            held = batch if held is None else pa.concat_tables([held[self._show(held[:-FOOTER_ROWS]) :], batch])
+        if ends[-1] > filled:
+            self.notes.append(f"{ends[-1] - filled:,} empty row(s) between others get a line too")
+        if seen > ends[-1]:
+            self.notes.append(f"skipped {seen - ends[-1]:,} empty row(s) at the end")
+        if held and self._ends_in_totals(held, filled):
             self.notes.append("skipped the row of totals at the end")
-            return rows - 1
-        self._show(last or pa.table({}))
-        return rows
+            return ends[-2]
+        return ends[-1]
 
-    def _show(self, batch: pa.Table) -> None:
+    def _ends_in_totals(self, held: pa.Table, rows: int) -> bool:
+        """Shows the last rows, unless they are that."""
+        first_cells = zip(*(cells[-FOOTER_ROWS:].to_pylist() for cells in held.columns[:3]))
+        labelled = [any(_TOTAL.fullmatch(str(cell)) for cell in row) for row in first_cells]
+        rest = held[self._show(held[: labelled.index(True) - len(labelled) if any(labelled) else -1]) :]
+        if not self._is_totals(rest[:1], rows - len(rest)):
+            self._show(rest)
+            return False
+        if len(rest) > 1:
+            raise ValueError(f"its row of totals has {len(rest) - 1} more row(s) below it. Remove what is no data")
+        return True
+
+    def _show(self, batch: pa.Table) -> int:
         for reader, cells in zip(self.readers, batch.columns):
             reader.survey(cells)
+        return len(batch)
 
     def _is_totals(self, row: pa.Table, rows_above: int) -> bool:
         """It holds the sums, or says Total where numbers belong. With no such word, one sum could be chance."""

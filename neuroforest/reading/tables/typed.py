@@ -31,7 +31,9 @@ def read_arrow(files: list[Path] | bytes, kind: str, folder: Path) -> Source:
     schema = pa.unify_schemas([*schemas, *(part.physical_schema for part in parts)], promote_options="permissive")
     pandas = schema.pandas_metadata or {}
     order = {column["field_name"]: at for at, column in enumerate(pandas.get("columns", []))}
-    schema = pa.schema(sorted(schema, key=lambda field: order.get(field.name, len(order))))  # as before partitioning
+    coded = {column["field_name"] for column in pandas.get("columns", []) if column["pandas_type"] == "categorical"}
+    fields = sorted(schema, key=lambda field: order.get(field.name, len(order)))  # as before partitioning
+    schema = pa.schema(field.with_type(pa.string()) if field.name in coded else field for field in fields)
     names = schema.names
 
     def batches() -> Iterator[pa.Table]:
