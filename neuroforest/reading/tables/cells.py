@@ -44,7 +44,7 @@ class ColumnReader:
         self.units: dict[str, str] = {}  # each with a cell that has it
         self.marks: set[str] = set()  # those that occur
         self.doubt = ""  # a cell on which the readings differ
-        self.like_thousands = False  # 950 beside 1.200: decimals would be 950.000 or 1.2
+        self.has_whole = self.has_padded = False  # cells like 950, and like 1.200
         self.stray, self.is_mostly_values = "", False  # the cell that left no reading
 
     def survey(self, cells: pa.ChunkedArray) -> None:
@@ -66,6 +66,7 @@ class ColumnReader:
         total = values.sum() if filled == len(cells) else np.nansum(values)
         self.sums = {mark: self.sums[mark] + total for mark in MARKS if mark in self.sums}
         self.filled += filled
+        self.has_whole |= len(self.sums) > 1 and bool(total)
         self.marks.update("." if pa.types.is_floating(cells.type) else "")
         if "" not in self.units and (is_nonzero := abs(values) > 0).any():
             self.units[""] = str(cells[is_nonzero.argmax()]).strip()
@@ -151,7 +152,8 @@ class ColumnReader:
 
     def _note_spelling(self, numbers: pa.Array, values: np.ndarray) -> None:
         self.marks.update(mark for mark in MARKS if matches(numbers, re.escape(mark)).any())
-        self.like_thousands |= bool(matches(numbers, r"\.\d\d0$").any() and matches(numbers, r"^-?[1-9]\d*$").any())
+        self.has_whole |= bool(matches(numbers, r"^-?[1-9]\d*$").any())
+        self.has_padded |= bool(matches(numbers, r"\.\d\d0$").any())
         numbers = numbers.filter(values != 0)  # a zero needs no unit
         units = pc.replace_substring_regex(numbers, r"\d[eE]|[-+\d.,'()\p{Zs}\x{2019}\x{2212}]", "")
         for unit in pc.unique(units)[:5].to_pylist():
@@ -191,7 +193,8 @@ class ColumnReader:
         if same_delimiter and known in (*SPELLINGS[mark], SPELLINGS[other][1]):
             return mark if known in SPELLINGS[mark] else other
         is_usual = mark == "." and known is None and delimiter != ";"
-        if (known in SPELLINGS[mark] or is_usual) and not self.like_thousands:
+        like_thousands = self.has_whole and self.has_padded  # as decimals, they would be 950.000, or else 1.2
+        if (known in SPELLINGS[mark] or is_usual) and not like_thousands:
             return mark
         cure = "Pass --decimal . or --decimal ,"
         raise self._refusal(f"has {self.doubt!r}, where {mark!r} may mark decimals or thousands. {cure}")
