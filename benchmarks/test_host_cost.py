@@ -7,8 +7,8 @@ from benchmarks.harness import Bench
 from benchmarks.shapes import Shape, make_inputs
 from neuroforest import ops
 from neuroforest.backends.checking import first_use
+from neuroforest.backends.invocation import Invocation
 from neuroforest.backends.operations import FOREST
-from neuroforest.backends.run import Run
 
 SMALLEST = Shape(1, 1, 1, 1, 1)
 
@@ -26,5 +26,5 @@ def test_checked_before(bench: Bench, dtype: torch.dtype, monkeypatch: pytest.Mo
     monkeypatch.setenv(first_use.SWITCH, "0")  # the first call is then remembered as right, on any device
     monkeypatch.setattr(first_use, "_trusted", {})
     tensors = (*make_inputs(SMALLEST, dtype, bench.device), None)
-    run = Run(FOREST, "cuda", tensors, (0, False, None))
-    bench(lambda: [first_use.trusted(run, "auto", tensors, "forward") for _ in range(100)])
+    invocation = Invocation(FOREST, "cuda", tensors, (0, False, None))
+    bench(lambda: [first_use.trusted(invocation, "auto", tensors, "forward") for _ in range(100)])

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
+from neuroforest.backends.shapes import depth_of
+
 
 def balance_penalty(mass: Tensor, smoothing: float) -> Tensor:
     """The mean penalty per tree, from the rows that reach each leaf: mass [T, L] gives a scalar."""
-    depth = mass.shape[-1].bit_length() - 1
+    depth = depth_of(mass.shape[-1])
     terms = []
     for level in reversed(range(depth)):
         children = mass.unflatten(-1, (-1, 2))

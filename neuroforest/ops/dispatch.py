@@ -16,8 +16,8 @@ from neuroforest._torch import any_requires_grad, is_batched_gradient, is_plain,
 from neuroforest.backends.checking.first_use import CHECKED, trusted
 from neuroforest.backends.choice import requested_backend, resolve
 from neuroforest.backends.interface import Kept, Tensors
+from neuroforest.backends.invocation import Invocation, by_reference, reference_gradients
 from neuroforest.backends.operations import Operation
-from neuroforest.backends.run import Run, by_reference, reference_gradients
 from neuroforest.ops.checks import check_device, check_float
 
 
@@ -49,10 +49,10 @@ class Op:
         backend = resolve(request, tensors[0].device)
         if backend == "reference":
             return by_reference(self.operation, tensors, options)
-        run = Run(self.operation, backend, tensors, options)
+        invocation = Invocation(self.operation, backend, tensors, options)
         if torch.is_grad_enabled() and any_requires_grad(*tensors):
-            return Kernels.apply(*tensors, (self, run, request))
-        return _forward(run, request, tensors, None)
+            return Kernels.apply(*tensors, (self, invocation, request))
+        return _forward(invocation, request, tensors, None)
 
     def check_types(self, tensors: Tensors, call: Any) -> None:
         """An exported program guards its inputs' shapes, but skips our checks and guards no dtype or device."""
@@ -72,19 +72,24 @@ class Op:
         return [next(grads) if need else None for need in needs]
 
 
-def _forward(run: Run, request: str, tensors: Tensors, kept: Kept) -> Tensor:
-    if run.backend in CHECKED:
-        checked = trusted(run, request, tensors, "inference" if kept is None else "forward")
-        if checked is not run:  # backward is judged on its own, and could not read what another back end kept
+def _forward(invocation: Invocation, request: str, tensors: Tensors, kept: Kept) -> Tensor:
+    if invocation.backend in CHECKED:
+        checked = trusted(invocation, request, tensors, "inference" if kept is None else "forward")
+        if checked is not invocation:  # backward is judged on its own, and could not read what another back end kept
             return checked.forward(tensors, None if kept is None else [])
-    return run.forward(tensors, kept)
+    return invocation.forward(tensors, kept)
 
 
 def _backward(
-    run: Run, request: str, grad: Tensor, tensors: Tensors, needs: tuple[bool, ...], kept: Sequence[Tensor]
+    invocation: Invocation,
+    request: str,
+    grad: Tensor,
+    tensors: Tensors,
+    needs: tuple[bool, ...],
+    kept: Sequence[Tensor],
 ) -> Tensors:
-    checked = trusted(run, request, tensors, needs) if run.backend in CHECKED else run
-    return checked.backward(grad, tensors, needs, kept if checked is run else ())
+    checked = trusted(invocation, request, tensors, needs) if invocation.backend in CHECKED else invocation
+    return checked.backward(grad, tensors, needs, kept if checked is invocation else ())
 
 
 def _needs_reference(grad: Tensor) -> bool:
@@ -96,31 +101,31 @@ class Kernels(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         tensors = arguments[:-1]
-        ctx.plan = _, run, request = arguments[-1]
+        ctx.plan = _, invocation, request = arguments[-1]
         kept: list[Tensor] = []
-        out = _forward(run, request, tensors, kept)
+        out = _forward(invocation, request, tensors, kept)
         ctx.save_for_backward(*tensors, *kept)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensors:
-        (op, run, request), saved = ctx.plan, ctx.saved_tensors
+        (op, invocation, request), saved = ctx.plan, ctx.saved_tensors
         tensors, needs = saved[: op.count], ctx.needs_input_grad[: op.count]
         if _needs_reference(grad):
-            grads = reference_gradients(op.operation, grad, tensors, run.options, needs)
+            grads = reference_gradients(op.operation, grad, tensors, invocation.options, needs)
         elif torch.compiler.is_compiling() or not is_plain([grad]):
-            grads = op.gradients_by_registered(request, grad, tensors, run.options, needs)
+            grads = op.gradients_by_registered(request, grad, tensors, invocation.options, needs)
         else:
-            grads = _backward(run, request, grad, tensors, needs, saved[op.count :])
+            grads = _backward(invocation, request, grad, tensors, needs, saved[op.count :])
         return (*grads, None)
 
 
 def _register_forward(op: Op, name: str, schema: str, fake: Callable[..., Tensor]) -> Any:
     def forward(*arguments: Any) -> Tensor:
         tensors, options, request = arguments[: op.count], arguments[op.count : -1], arguments[-1]
-        run = Run(op.operation, resolve(request, tensors[0].device), tensors, options)
-        op.check_types(tensors, run.call)
-        return _forward(run, request, tensors, None).contiguous()
+        invocation = Invocation(op.operation, resolve(request, tensors[0].device), tensors, options)
+        op.check_types(tensors, invocation.call)
+        return _forward(invocation, request, tensors, None).contiguous()
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[: op.count])
@@ -143,8 +148,8 @@ def _register_forward(op: Op, name: str, schema: str, fake: Callable[..., Tensor
 def _register_backward(op: Op, name: str, schema: str) -> Any:
     def backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
         tensors, options, (needs, request) = arguments[: op.count], arguments[op.count : -2], arguments[-2:]
-        run = Run(op.operation, resolve(request, grad.device), tensors, options)
-        grads: Sequence[Any] = _backward(run, request, grad, tensors, tuple(needs), ())
+        invocation = Invocation(op.operation, resolve(request, grad.device), tensors, options)
+        grads: Sequence[Any] = _backward(invocation, request, grad, tensors, tuple(needs), ())
         return [found.to(tensor.dtype).contiguous() for found, tensor, need in zip(grads, tensors, needs) if need]
 
     def fake(grad: Tensor, *arguments: Any) -> list[Tensor]:

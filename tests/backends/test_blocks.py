@@ -7,8 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from neuroforest.backends import blocks
+from neuroforest.backends.invocation import Invocation
 from neuroforest.backends.operations import FOREST
-from neuroforest.backends.run import Run
 from tests.ops.forest.cases import Case
 from tests.targets import target_fixture
 
@@ -61,7 +61,7 @@ def test_logits_and_reach_are_never_held_whole(tiers, outputs):
     tensors, options = list(case.inputs(tiers.device).values()), (0, False, None)
     kept = []
     with small_blocks(16384), LargestTensor() as largest:
-        run = Run(FOREST, tiers.backend, tensors, options)
-        run.backward(run.forward(tensors, kept), tensors, [True] * 4 + [False], kept)
+        invocation = Invocation(FOREST, tiers.backend, tensors, options)
+        invocation.backward(invocation.forward(tensors, kept), tensors, [True] * 4 + [False], kept)
     assert not kept
     assert largest.elements <= 2 * 16384 < case.rows * case.trees << case.depth

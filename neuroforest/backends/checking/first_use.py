@@ -12,7 +12,7 @@ from neuroforest.backends import choice
 from neuroforest.backends.checking.samples import SAMPLERS
 from neuroforest.backends.checking.trial import Outcome, Variant, Wanted, compare
 from neuroforest.backends.interface import Tensors
-from neuroforest.backends.run import Run
+from neuroforest.backends.invocation import Invocation
 
 SWITCH = "NEUROFOREST_CHECK"
 CHECKED = ("cuda", "triton")
@@ -24,19 +24,32 @@ _outcomes: dict[tuple[Any, ...], Outcome] = {}
 _one_check_at_a_time = threading.RLock()
 
 
-def trusted(run: Run, request: str, tensors: Tensors, wanted: Wanted) -> Run:
-    """`run`, or if its kernels are wrong here, the same call on the next back end that is right."""
+def trusted(invocation: Invocation, request: str, tensors: Tensors, wanted: Wanted) -> Invocation:
+    """`invocation`, or if its kernels are wrong here, the same call on the next back end that is right."""
     first: Any = tensors[0]
     dtypes = tuple([tensor if tensor is None else tensor.dtype for tensor in tensors])
-    key = run.operation, run.backend, run.call, dtypes, wanted, request, first.get_device(), cuda_matmul_precision()
+    key = (
+        invocation.operation,
+        invocation.backend,
+        invocation.call,
+        dtypes,
+        wanted,
+        request,
+        first.get_device(),
+        cuda_matmul_precision(),
+    )
     backend = _trusted.get(key)
     if backend is None:
-        backend, is_settled = _choose(run, request, dtypes, first.device, wanted)
+        backend, is_settled = _choose(invocation, request, dtypes, first.device, wanted)
         if len(_trusted) >= MOST_REMEMBERED_CALLS:
             _trusted.clear()
         if is_settled:
             _trusted[key] = backend
-    return run if backend == run.backend else Run(run.operation, backend, tensors, run.options)
+    return (
+        invocation
+        if backend == invocation.backend
+        else Invocation(invocation.operation, backend, tensors, invocation.options)
+    )
 
 
 def is_capturing(device: torch.device) -> bool:
@@ -53,12 +66,16 @@ def _is_on() -> bool:
     return setting == "1"
 
 
-def _choose(run: Run, request: str, dtypes: tuple[Any, ...], device: torch.device, wanted: Wanted) -> tuple[str, bool]:
+def _choose(
+    invocation: Invocation, request: str, dtypes: tuple[Any, ...], device: torch.device, wanted: Wanted
+) -> tuple[str, bool]:
     """The back end, and whether that is settled. A check waits for the device, which a graph's capture forbids."""
-    if not _is_on() or not run.call.rows:
-        return run.backend, True
-    variant = Variant(run.operation, SAMPLERS[run.operation].reduce(run.call), tuple(run.options), dtypes)
-    backend = run.backend
+    if not _is_on() or not invocation.call.rows:
+        return invocation.backend, True
+    variant = Variant(
+        invocation.operation, SAMPLERS[invocation.operation].reduce(invocation.call), tuple(invocation.options), dtypes
+    )
+    backend = invocation.backend
     while backend in CHECKED:
         key = variant, backend, device, wanted, frozenset(variant.precisions())
         is_new = False
@@ -70,8 +87,12 @@ def _choose(run: Run, request: str, dtypes: tuple[Any, ...], device: torch.devic
                     _outcomes[key] = compare(variant, backend, device, wanted)
         if _outcomes[key].passed:
             break
-        fault = f"neuroforest's {backend} kernels for {run.operation.name} are wrong on {device}: {_outcomes[key]}."
-        advice = f"Please report this, with the output of `neuroforest check`. The call was {run.call}, {dtypes[0]}."
+        fault = (
+            f"neuroforest's {backend} kernels for {invocation.operation.name} are wrong on {device}: {_outcomes[key]}."
+        )
+        advice = (
+            f"Please report this, with the output of `neuroforest check`. The call was {invocation.call}, {dtypes[0]}."
+        )
         if request != choice.AUTOMATIC:
             raise RuntimeError(f"{fault} {advice}")
         backend = choice.next_after(backend, device)

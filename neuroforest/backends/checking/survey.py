@@ -9,8 +9,8 @@ import torch
 from neuroforest.backends import operations
 from neuroforest.backends.checking.trial import Outcome, Trial, Variant, Wanted, compare, unobserved
 from neuroforest.backends.gates import GATES, HARD_GATES
+from neuroforest.backends.invocation import Invocation
 from neuroforest.backends.operations import Operation
-from neuroforest.backends.run import Run
 from neuroforest.backends.shapes import AllocateCall, ForestCall, GroupedCall, PartitionCall, PermuteCall
 
 DTYPES = (torch.bfloat16, torch.float32, torch.float16, torch.float64)
@@ -115,22 +115,22 @@ def items(scale: Scale, dtypes: tuple[torch.dtype, ...] = DTYPES, gates: int = l
             yield from _sorting_items(scale.rows)
 
 
-def _step(item: Item, trial: Trial, backend: str) -> tuple[Run, Callable[[], Any]]:
-    run, tensors, (_, grad) = (
-        Run(trial.operation, backend, trial.tensors, trial.options),
+def _step(item: Item, trial: Trial, backend: str) -> tuple[Invocation, Callable[[], Any]]:
+    invocation, tensors, (_, grad) = (
+        Invocation(trial.operation, backend, trial.tensors, trial.options),
         trial.tensors,
         trial.gradients(),
     )
     if not item.trains or (backend == "reference" and not grad.is_floating_point()):
-        return run, lambda: run.forward(tensors, None)
+        return invocation, lambda: invocation.forward(tensors, None)
 
     def step() -> None:
         kept: list[torch.Tensor] = []
         if backend != "reference":  # whose backward begins with its forward
-            run.forward(tensors, kept)
-        run.backward(grad, tensors, item.needs, kept)
+            invocation.forward(tensors, kept)
+        invocation.backward(grad, tensors, item.needs, kept)
 
-    return run, step
+    return invocation, step
 
 
 def _seconds(work: Callable[[], Any], device: torch.device) -> float:
@@ -154,7 +154,7 @@ def examine(item: Item, backend: str, device: torch.device) -> Finding:
     outcome = max((compare(item.variant, backend, device, wanted) for wanted in item.wanted), key=lambda o: o.error)
     with unobserved():
         trial = Trial(item.variant, device)
-        (run, ours), (_, eager) = _step(item, trial, backend), _step(item, trial, "reference")
-        with run.tracing() as trace:
+        (invocation, ours), (_, eager) = _step(item, trial, backend), _step(item, trial, "reference")
+        with invocation.tracing() as trace:
             ours()
         return Finding(outcome, trace.tier, _seconds(ours, device), _seconds(eager, device))

@@ -12,8 +12,8 @@ from neuroforest._torch import allows_saved_tensors_hooks
 from neuroforest.backends.checking.compare import NODE_AXES, errors
 from neuroforest.backends.checking.samples import SAMPLERS, Draw, gradient_scale
 from neuroforest.backends.interface import Tensors
+from neuroforest.backends.invocation import Invocation
 from neuroforest.backends.operations import Operation
-from neuroforest.backends.run import Run
 from neuroforest.backends.tensors import allows_tf32
 
 # Several times what rounding gives. Integers must be exact.
@@ -39,6 +39,8 @@ class Variant(NamedTuple):
     def precisions(self) -> set[torch.dtype]:
         """The floating formats that its numbers may pass through. TF32 has the digits of fp16."""
         dtypes = {dtype for dtype in (*self.dtypes, *self.options) if dtype in TOLERANCES}
+        if torch.float16 in dtypes and torch.backends.cuda.matmul.allow_fp16_accumulation:
+            dtypes.add(torch.bfloat16)  # sums in fp16 lose about as much
         return dtypes | ({torch.float16} if any(map(allows_tf32, dtypes)) else set())
 
 
@@ -92,7 +94,7 @@ class Trial:
         given: list[Any] = [dtype and (t if t.dtype == torch.uint8 else t.to(dtype)) for t, dtype in zip(drawn, dtypes)]
         self.tensors = [t if t is None else self._placed(t, by_row) for t, by_row in zip(given, self.by_row)]
         self.wide: Tensors = [t if t is None else _widened(t) for t in given]
-        self.reference = Run(operation, "reference", self.wide, self.options)
+        self.reference = Invocation(operation, "reference", self.wide, self.options)
         self.exact_output = self.reference.forward(self.wide, None)
         self.dtype = given[0].dtype if getattr(call, "autocast", None) is None else self.exact_output.dtype
 
@@ -114,15 +116,19 @@ class Trial:
 
     def results(self, backend: str, wanted: Wanted) -> Iterator[tuple[str | None, Tensor, Tensor]]:
         """An input's name, or None for the output; the kernels' result; and the exact one."""
-        run = Run(self.operation, backend, self.tensors, self.options)
+        invocation = Invocation(self.operation, backend, self.tensors, self.options)
         if isinstance(wanted, str):
-            yield None, run.forward(self.tensors, [] if wanted == "forward" else None), self._spread(self.exact_output)
+            yield (
+                None,
+                invocation.forward(self.tensors, [] if wanted == "forward" else None),
+                self._spread(self.exact_output),
+            )
             return
         distinct, grad = self.gradients()
         # Gradients are linear in `grad`, so one row can stand for all its copies.
         counts = None if self.copies is None else self.copies.bincount().double()
         exact = self.reference.backward(_times_rows(_widened(distinct), counts), self.wide, wanted, ())
-        found = run.backward(grad, self.tensors, wanted, ())
+        found = invocation.backward(grad, self.tensors, wanted, ())
         for name, ours, theirs, by_row in zip(self.operation.arguments._fields, found, exact, self.by_row):
             if ours is None or theirs is None:
                 continue

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from neuroforest.backends.shapes import depth_of
 from neuroforest.reports.pictures.charts import shortened
 
 MOST_LEVELS = 4
@@ -18,7 +19,7 @@ def tree_traffic(reach: np.ndarray, targets: np.ndarray, classes: list[str] | No
 
     Branches are as wide as their share of the rows; each node shows its mix of classes, or its mean value.
     """
-    depth = reach.shape[1].bit_length() - 1
+    depth = depth_of(reach.shape[1])
     levels = min(depth, MOST_LEVELS)
     width = 2**levels
     figure = Figure(figsize=(max(8, 0.95 * width + 1), 1.55 * levels + 1.6), layout="constrained")

@@ -17,7 +17,7 @@ from neuroforest.backends.tensors import aligned, autocast_device
 from neuroforest.backends.trace import Trace, log, tracing
 
 
-class Run:
+class Invocation:
     __slots__ = ("backend", "call", "operation", "options")
 
     def __init__(self, operation: Operation, backend: str, tensors: Tensors, options: Sequence[Any]) -> None:
