@@ -90,14 +90,17 @@ def locate(table: Table, layout: Layout, wanted: Sequence[str], valued: Collecti
 
     Those that are `valued` must hold numbers or dates.
     """
-    by_name = table.header and layout.header
-    names = table.names if by_name else layout.names_by_order(len(table.names), table.path)
+    names = _names_as_trained(table, layout)
     found = _find_names(names, wanted)
     if absent := [name for name in wanted if name not in found]:
         raise ValueError(f"{table.path} lacks the columns {_quoted(absent)}; it has {_quoted(names)}")
     for name in valued:
         table.settle(found[name], like=name)
     return found
+
+
+def _names_as_trained(table: Table, layout: Layout) -> list[str]:
+    return table.names if table.header and layout.header else layout.names_by_order(len(table.names), table.path)
 
 
 def column_index(table: Table, name: str, flag: str) -> int:
@@ -156,11 +159,13 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
         spellings={reader.name: reader.spelling for reader in settled if reader.spelling},
         units={reader.name: reader.unit for reader in settled if reader.unit},
     )
+    groups, group_labels = _read_groups(table, *grouping) if grouping else (None, None)
     dataset = Dataset(
         frame.drop(columns=[names[index] for index in inputs if index in dropped]),
         targets,
         weights=_read_weights(table, *weighing) if weighing else None,
-        groups=_read_groups(table, *grouping) if grouping else None,
+        groups=groups,
+        group_labels=group_labels,
         regression=regression,
         signal=options.signal,
         layout=layout,
@@ -196,7 +201,7 @@ def _with_test_table(dataset: Dataset, source: str | Path, options: ReadOptions)
     columns = locate(table, layout, [*inputs.columns, layout.target], valued)
     targets, _ = _read_targets(table, columns.pop(layout.target), dataset.regression)
     test = Dataset(table.frame(columns), targets, regression=dataset.regression, notes=tuple(table.notes))
-    test = _usable_rows(test, table.path)
+    test = _usable_rows(replace(test, groups=_training_groups(table, layout, dataset.group_labels)), table.path)
     return replace(dataset, test=test, notes=(*dataset.notes, *(f"test file: {note}" for note in test.notes)))
 
 
@@ -248,11 +253,19 @@ def _read_weights(table: Table, index: int) -> np.ndarray:
     return weights
 
 
-def _read_groups(table: Table, index: int) -> np.ndarray:
-    groups, _ = pd.factorize(_read_text(table, index))
+def _read_groups(table: Table, index: int) -> tuple[np.ndarray, pd.Index]:
+    groups, labels = pd.factorize(_read_text(table, index))
     if (groups < 0).any():
         raise ValueError(f"--group {table.names[index]}: {(groups < 0).sum():,} rows have no group")
-    return groups
+    return groups, pd.Index(labels, name=table.names[index])
+
+
+def _training_groups(table: Table, layout: Layout, labels: pd.Index | None) -> np.ndarray | None:
+    """Each test row's group by training's numbers, or -1 for a new one. A test file need not have the column."""
+    if labels is None:
+        return None
+    index = _find_names(_names_as_trained(table, layout), [labels.name]).get(labels.name)
+    return None if index is None else labels.get_indexer(_read_text(table, index))
 
 
 def _usable_rows(dataset: Dataset, path: Path) -> Dataset:

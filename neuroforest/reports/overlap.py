@@ -27,6 +27,9 @@ def overlap_metrics(train: Dataset, test: Dataset) -> dict[str, Any]:
         for name in train.inputs.columns.intersection(test.inputs.columns):
             if rows := _rows_sharing_an_identifier(name, train, test, copied):
                 shared[str(name)] = rows
+    if train.group_labels is not None and train.groups is not None and test.groups is not None:
+        in_both = int(np.isin(test.groups, train.groups).sum())
+        shared |= {str(train.group_labels.name): in_both} if in_both else {}
     return {"copied_test_rows": int(copied.sum()), "shared_identifiers": shared}
 
 

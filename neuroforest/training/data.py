@@ -53,6 +53,7 @@ class Dataset:
     targets: np.ndarray
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    group_labels: pd.Index | None = None  # of the numbers in `groups`, under the name of their column
     test: Dataset | None = None
     regression: bool = False
     signal: bool | None = None  # are a table's columns successive samples? None decides from the values

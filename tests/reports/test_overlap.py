@@ -81,3 +81,13 @@ def test_ordinary_categories_and_measurements_raise_no_alarm():
     columns = {"age": age, "x": x, "job": job.astype(str), "country": country, "region_id": job % 5, "paid": job}
     for targets in (age > 30, age // 10, age * 1.5, x > 1, x + job % 2 > 0.5, age == 7):
         assert shared(columns, targets) == {}
+
+
+def test_a_test_file_that_shares_groups_with_training(train):
+    patient, x, y = patients()
+    table = pd.DataFrame({"who": patient, "x": x, "y": y})
+    table[:200].assign(who=np.arange(200) + 70, x=x[:200] + 1).to_csv("test.csv", index=False)
+    metrics, printed = train(table, "--group", "who", "--test", "test.csv")
+    assert metrics["shared_identifiers"] == {"who": 30}
+    assert "30 of 200 test rows share their 'who'" in printed
+    assert train(table, "--group", "who")[0]["shared_identifiers"] == {}
