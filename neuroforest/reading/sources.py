@@ -12,14 +12,11 @@ import pandas as pd
 
 from neuroforest.reading.images import read_images
 from neuroforest.reading.tables import FileFormat, Table, is_table_file
-from neuroforest.reading.tables.cells import ZERO_DECIMALS
 from neuroforest.reading.tables.outline import plain_name
+from neuroforest.reading.targets import are_quantities, last_filled, read_groups, read_targets, read_weights
 from neuroforest.reports.summary import listed
-from neuroforest.training.columns import as_numbers, is_gap
 from neuroforest.training.data import Dataset, Layout
 
-MOST_NUMBERED_CLASSES = 30
-MOST_GRADES = 10  # so many may thin out towards both ends and still be classes
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|unnamed: 0)|.*[a-z]I[dD]")
 _IDENTIFIER_ENDING = re.compile(r".*(id|key|code|no|nr|num|number|#)\.?", re.IGNORECASE)  # but also "paid"
 
@@ -57,7 +54,7 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, test: s
     regression = options.regression
     if regression is None:  # images and signals with whole-number labels have classes, however many
         is_table = dataset.inputs.ndim == 2 and dataset.targets.dtype.kind in "iu"
-        regression = _are_quantities(dataset.targets.astype(float) if is_table else dataset.targets)
+        regression = are_quantities(dataset.targets.astype(float) if is_table else dataset.targets)
 
     def checked(part: Dataset) -> Dataset:
         if regression and part.targets.dtype.kind not in "biuf":
@@ -127,7 +124,7 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
     dropped = dict.fromkeys({*table.source.index_columns} - as_text - as_values - chosen, "pandas' index")
     dropped |= dict.fromkeys(named("--drop", *options.drop), "as asked")
     others = sorted({*range(len(names))} - {*dropped, *grouping, *weighing})
-    (target,) = chosen or {_last_filled(table, others)}
+    (target,) = chosen or {last_filled(table, others)}
     inputs = [index for index in others if index != target]
     if not inputs:
         raise ValueError(f"{path} has no column left to learn from, only the target")
@@ -141,7 +138,7 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
 
     notes = [*table.notes, *(f"dropped {names[index]!r}: {reason}" for index, reason in sorted(dropped.items()))]
     notes += _doubts(table, frame, sorted({*inputs} - {*dropped} - as_text - as_values))
-    targets, regression = _read_targets(table, target, options.regression)
+    targets, regression = read_targets(table, target, options.regression)
     if options.regression is None and (
         regression or (table.readers[target].units and not table.readers[target].is_text)
     ):
@@ -159,11 +156,11 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
         spellings={reader.name: reader.spelling for reader in settled if reader.spelling},
         units={reader.name: reader.unit for reader in settled if reader.unit},
     )
-    groups, group_labels = _read_groups(table, *grouping) if grouping else (None, None)
+    groups, group_labels = read_groups(table, *grouping) if grouping else (None, None)
     dataset = Dataset(
         frame.drop(columns=[names[index] for index in inputs if index in dropped]),
         targets,
-        weights=_read_weights(table, *weighing) if weighing else None,
+        weights=read_weights(table, *weighing) if weighing else None,
         groups=groups,
         group_labels=group_labels,
         regression=regression,
@@ -199,65 +196,10 @@ def _with_test_table(dataset: Dataset, source: str | Path, options: ReadOptions)
     table = open_later(Path(source), options, layout)
     valued = [name for name, column in inputs.items() if column.dtype.kind in "fM" and column.notna().any()]
     columns = locate(table, layout, [*inputs.columns, layout.target], valued)
-    targets, _ = _read_targets(table, columns.pop(layout.target), dataset.regression)
+    targets, _ = read_targets(table, columns.pop(layout.target), dataset.regression)
     test = Dataset(table.frame(columns), targets, regression=dataset.regression, notes=tuple(table.notes))
     test = _usable_rows(replace(test, groups=_training_groups(table, layout, dataset.group_labels)), table.path)
     return replace(dataset, test=test, notes=(*dataset.notes, *(f"test file: {note}" for note in test.notes)))
-
-
-def _read_text(table: Table, index: int) -> np.ndarray:
-    return table.readers[index].text(table.cells[index])
-
-
-def _read_numbers(table: Table, index: int, reading: str | None = None) -> np.ndarray:
-    return as_numbers(table.names[index], pd.Series(table.readers[index].values(table.cells[index], reading)))
-
-
-def _read_targets(table: Table, index: int, regression: bool | None) -> tuple[np.ndarray, bool]:
-    """Numbers for regression; else labels, which stay text. Either has NaN or None in its gaps."""
-    if not regression:
-        reader = table.readers[index]
-        if regression is None and reader.doubt and not reader.is_text:  # the guess may hang on it
-            table.settle(index)
-        numbers = _read_numbers(table, index, reader.reading or reader.likeliest)
-        is_number = ~np.isnan(numbers)
-        if regression is None and not reader.is_text and (reader.sums or reader.is_mostly_values):
-            regression = _are_quantities(numbers[is_number])
-    if regression:
-        table.settle(index, required=True, like=table.layout.target if table.layout else None)
-        return _read_numbers(table, index), True
-    labels = _read_text(table, index)
-    if len(pd.unique(numbers[is_number])) > 1 and all(is_gap(word or "") for word in set(labels[~is_number])):
-        first: dict[str, str] = {}  # numbered classes: 1.0 is 1, and NA a gap
-        same = {text: first.setdefault(ZERO_DECIMALS.sub("", text), text) for text in pd.unique(labels[is_number])}
-        labels = np.array(list(map(same.get, labels)), dtype=object)
-    return labels, False
-
-
-def _are_quantities(targets: np.ndarray) -> bool:
-    """Are these numbers to regress on? A few whole numbers are classes, unless they thin out at both ends."""
-    if targets.dtype.kind != "f":
-        return False
-    values, counts = np.unique(targets, return_counts=True)
-    if len(values) <= 2:
-        return False
-    is_count = len(values) > MOST_GRADES and 5 * max(counts[0], counts[-1]) < counts.max()
-    return bool(is_count or len(values) > min(MOST_NUMBERED_CLASSES, len(targets) // 3) or (values % 1).any())
-
-
-def _read_weights(table: Table, index: int) -> np.ndarray:
-    table.settle(index, required=True)
-    weights = _read_numbers(table, index)
-    if not (weights >= 0).all():
-        raise ValueError(f"--weight {table.names[index]}: every row needs a finite weight of at least 0")
-    return weights
-
-
-def _read_groups(table: Table, index: int) -> tuple[np.ndarray, pd.Index]:
-    groups, labels = pd.factorize(_read_text(table, index))
-    if (groups < 0).any():
-        raise ValueError(f"--group {table.names[index]}: {(groups < 0).sum():,} rows have no group")
-    return groups, pd.Index(labels, name=table.names[index])
 
 
 def _training_groups(table: Table, layout: Layout, labels: pd.Index | None) -> np.ndarray | None:
@@ -265,7 +207,7 @@ def _training_groups(table: Table, layout: Layout, labels: pd.Index | None) -> n
     if labels is None:
         return None
     index = _find_names(_names_as_trained(table, layout), [labels.name]).get(labels.name)
-    return None if index is None else labels.get_indexer(_read_text(table, index))
+    return None if index is None else labels.get_indexer(table.readers[index].text(table.cells[index]))
 
 
 def _usable_rows(dataset: Dataset, path: Path) -> Dataset:
@@ -277,14 +219,6 @@ def _usable_rows(dataset: Dataset, path: Path) -> Dataset:
         return dataset
     note = f"left out {(~usable).sum():,} rows with no target" + ("" if dataset.weights is None else " or weight")
     return replace(dataset.take(np.flatnonzero(usable)), notes=(*dataset.notes, note))
-
-
-def _last_filled(table: Table, columns: list[int]) -> int:
-    """The default target. A separator at the end of every line makes an empty last column: pass over it."""
-    for index in reversed(columns):
-        if table.readers[index].filled or pd.notna(_read_text(table, index)).any():
-            return index
-    raise ValueError(f"{table.path} has no column left to be the target")
 
 
 def _is_identifier(column: pd.Series, *, leads: bool, header: bool) -> bool:
