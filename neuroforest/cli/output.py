@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from neuroforest.training.files import failures_named, replacing, sync
+from neuroforest.training.atomic_writes import failures_named, replacing, sync
 
 CSV_SUFFIXES = (".csv", ".txt", "")
 PARQUET_SUFFIXES = (".parquet", ".pq")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from neuroforest.cli.output import Batch
-from neuroforest.reading.image_formats import files
+from neuroforest.reading.image_formats import single_images
 from neuroforest.reading.image_formats.class_folders import as_text
 from neuroforest.reading.images import packed_sets
 from neuroforest.reports.summary import listed
@@ -25,12 +25,16 @@ def image_files(sources: Sequence[str]) -> list[Path]:
         if not source.is_dir():
             found = [source]
         else:
-            found = [] if str(source) == "digits" == sources[0] or packed_sets(source) else [*files.files_below(source)]
-        own = [path for path in found if files.is_image(path)]
+            found = (
+                []
+                if str(source) == "digits" == sources[0] or packed_sets(source)
+                else [*single_images.files_below(source)]
+            )
+        own = [path for path in found if single_images.is_image(path)]
         if not own and len(sources) > 1:
             raise ValueError(f"{source} is no image file and holds none; only images can be predicted several at once")
         images += own
-        others += [as_text(path) for path in found if not files.is_image(path)]
+        others += [as_text(path) for path in found if not single_images.is_image(path)]
     if images and others:
         print(f"neuroforest: left out files that are not of a known image type: {listed(others, 3)}", file=sys.stderr)
     return images
@@ -46,7 +50,7 @@ def predict_images(predictor: Predictor, paths: list[Path], keep: Sequence[str])
     for start in range(0, len(paths), IMAGES_AT_ONCE):
         batch = paths[start : start + IMAGES_AT_ONCE]
         names = pd.DataFrame({"file": [as_text(path) for path in batch]})
-        pixels = files.load(batch, encoder.source_shape)
+        pixels = single_images.load(batch, encoder.source_shape)
         if usual <= BRIGHT_BYTE and pixels.mean() > 2 * usual:
             raise ValueError(
                 f"the model learnt from pixels of up to about {usual:.2g}, and image files such as {batch[0]} hold 0 "

@@ -14,9 +14,9 @@ from neuroforest.reading.labels import match_labels
 from neuroforest.reports.metrics import classification_metrics, model_metrics, regression_metrics
 from neuroforest.reports.overlap import overlap_metrics
 from neuroforest.reports.summary import listed, print_lines, summarize_data, summarize_result
+from neuroforest.training.atomic_writes import as_json, write_atomically
 from neuroforest.training.data import Dataset, Rows
 from neuroforest.training.encoding import Encoder
-from neuroforest.training.files import as_json, write_atomically
 from neuroforest.training.fit import fit, fit_encoder
 from neuroforest.training.holdout import split
 from neuroforest.training.options import Options

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from neuroforest.reading.image_formats import cifar, class_folders, files, idx, npz
+from neuroforest.reading.image_formats import cifar, class_folders, idx, npz, single_images
 from neuroforest.training.data import Dataset
 
 
@@ -41,7 +41,7 @@ def packed_sets(folder: Path) -> list[Path]:
     def is_set(place: Path) -> bool:
         return place.is_dir() and bool(idx.find(place) or cifar.find(place))
 
-    return [folder] if is_set(folder) else list(filter(is_set, files.entries(folder)))
+    return [folder] if is_set(folder) else list(filter(is_set, single_images.entries(folder)))
 
 
 def _read_folder(folder: Path, labelled: bool, size: int | Sequence[int]) -> list[Dataset]:

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from neuroforest.training.files import write_atomically
+from neuroforest.training.atomic_writes import write_atomically
 from neuroforest.training.interrupts import Interrupts, stop
 from neuroforest.training.trainer import Progress, Trainer
 

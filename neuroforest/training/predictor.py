@@ -15,9 +15,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from neuroforest.training.atomic_writes import as_json, write_atomically
 from neuroforest.training.data import Layout, Task, as_float, take_rows
 from neuroforest.training.encoding import Encoder, as_table_or_array
-from neuroforest.training.files import as_json, write_atomically
 from neuroforest.training.global_state import CPU, plain_torch, seeded, without_autocast
 from neuroforest.training.processes import choose_device
 from neuroforest.training.recipes import RECIPES

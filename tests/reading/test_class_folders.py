@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from neuroforest.cli import main
-from neuroforest.reading.image_formats import files
+from neuroforest.reading.image_formats import single_images
 from neuroforest.reading.images import read_images
 from neuroforest.training.data import Dataset
 from neuroforest.training.fit import fit
@@ -45,12 +45,12 @@ def test_every_mode_gives_the_same_pixels(channels):
     paths += [saved("a.webp", lossless=True), saved("misnamed.jpg", format="PNG")]
     paths += [saved(f"deep.{suffix}", GREYS * np.uint16(257)) for suffix in ("png", "tif", "pgm")]
     paths += [saved("big-endian.tif", (GREYS * np.uint16(257)).astype(">u2")), saved("f.tif", GREYS / np.float32(255))]
-    for path, pixels in zip(paths, files.load(paths, (channels, 16, 24))):
+    for path, pixels in zip(paths, single_images.load(paths, (channels, 16, 24))):
         np.testing.assert_allclose(pixels, np.stack([GREYS] * channels), atol=1e-4, err_msg=str(path))
 
 
 def test_dark_deep_images_keep_their_detail():
-    (pixels,) = files.load([saved("dark.png", GREYS.astype(np.uint16))], (1, 16, 24))
+    (pixels,) = single_images.load([saved("dark.png", GREYS.astype(np.uint16))], (1, 16, 24))
     np.testing.assert_allclose(pixels[0] * 257, GREYS, atol=1e-3)
 
 
@@ -61,14 +61,14 @@ def test_an_image_is_turned_upright(suffix, orientation, turns):
     exif[274] = orientation
     image = Image.fromarray(np.rot90(GREYS, turns)).convert("RGB")
     paths = [saved(f"a.{suffix}", image, exif=exif, **({} if suffix == "tif" else {"quality": 100}))]
-    assert files.common_shape(paths, 64) == (3, 16, 24)
-    np.testing.assert_allclose(files.load(paths, (1, 16, 24))[0, 0], GREYS, atol=4)
+    assert single_images.common_shape(paths, 64) == (3, 16, 24)
+    np.testing.assert_allclose(single_images.load(paths, (1, 16, 24))[0, 0], GREYS, atol=4)
 
 
 def test_the_shape_is_the_median_within_the_limit():
     paths = [saved(f"{side}.png", np.zeros((side, 2 * side), np.uint8)) for side in (1, 50, 400)]
-    assert files.common_shape(paths, 1000) == (1, 50, 100)
-    assert files.common_shape([*paths, saved("c.png", np.zeros((50, 100, 3), np.uint8))], 64) == (3, 32, 64)
+    assert single_images.common_shape(paths, 1000) == (1, 50, 100)
+    assert single_images.common_shape([*paths, saved("c.png", np.zeros((50, 100, 3), np.uint8))], 64) == (3, 32, 64)
 
 
 @pytest.mark.parametrize(

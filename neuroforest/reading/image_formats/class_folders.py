@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neuroforest.reading.image_formats import files
+from neuroforest.reading.image_formats import single_images
 from neuroforest.reports.summary import listed
 from neuroforest.training.data import Dataset
 
@@ -24,23 +24,23 @@ def read(folder: Path, size: int | Sequence[int]) -> list[Dataset]:
 
     `size` is the most that a side may measure, or the shape of the training images that these will test.
     """
-    found = list(files.files_below(folder))
-    images = [path for path in found if files.is_image(path)]
+    found = list(single_images.files_below(folder))
+    images = [path for path in found if single_images.is_image(path)]
     if not images:
         return []
     parts = _parts(folder, images, testing=not isinstance(size, int))
     paths = [[path for own in classes.values() for path in own] for classes in parts]
-    shape = files.common_shape(paths[0], size) if isinstance(size, int) else size
+    shape = single_images.common_shape(paths[0], size) if isinstance(size, int) else size
     datasets = [
         Dataset(
-            files.load(own, shape),
+            single_images.load(own, shape),
             np.array([as_text(place.name) for place, members in classes.items() for _ in members], dtype=object),
         )
         for classes, own in zip(parts, paths)
     ]
     used = {path for own in paths for path in own}
     left_out = {
-        "files that are not of a known image type": [path for path in found if not files.is_image(path)],
+        "files that are not of a known image type": [path for path in found if not single_images.is_image(path)],
         "images outside the training and test classes": [path for path in images if path not in used],
     }
     notes = [

@@ -1,6 +1,6 @@
 """Reading table files as people save them."""
 
-from neuroforest.reading.tables.files import is_table_file
+from neuroforest.reading.tables.opening import is_table_file
 from neuroforest.reading.tables.source import FileFormat
 from neuroforest.reading.tables.table import Table
 

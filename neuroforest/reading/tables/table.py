@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from neuroforest.reading.tables.cells import ColumnReader
-from neuroforest.reading.tables.files import open_source
+from neuroforest.reading.tables.opening import open_source
 from neuroforest.reading.tables.source import MOST_COLUMNS, FileFormat
 from neuroforest.training.columns import tidy
 from neuroforest.training.data import Layout

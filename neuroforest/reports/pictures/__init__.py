@@ -17,9 +17,9 @@ from neuroforest.reports.pictures.importance import permutation_importance
 from neuroforest.reports.pictures.leaves import leaf_picture
 from neuroforest.reports.pictures.reconstructions import draw_reconstructions
 from neuroforest.reports.pictures.tree import split_labels, tree_traffic
+from neuroforest.training.atomic_writes import write_atomically
 from neuroforest.training.columns import CategoryColumn, TableEncoder
 from neuroforest.training.data import Rows
-from neuroforest.training.files import write_atomically
 from neuroforest.training.predictor import Predictor
 
 ROWS_IN_TREE = 4096
