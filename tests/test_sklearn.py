@@ -74,7 +74,7 @@ def test_a_mark_among_numbers_is_a_gap_and_a_word_is_refused(kind):
     fitted = clone(REGRESSOR).fit(marked("?"), TRAIN["price"])
     assert fitted.predictor_.encoder.inputs.columns[-1].flags_missing
     np.testing.assert_array_equal(fitted.predict(marked("?")), fitted.predict(plain))
-    with pytest.raises(ValueError, match="'price' holds numbers, but also 'unk'"):
+    with pytest.raises(ValueError, match="'price' holds numbers or dates, but also 'unk'"):
         clone(REGRESSOR).fit(marked("unk"), TRAIN["price"])
 
 

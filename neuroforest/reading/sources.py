@@ -91,6 +91,9 @@ def locate(table: Table, layout: Layout, wanted: Sequence[str], valued: Collecti
     found = _find_names(names, wanted)
     if absent := [name for name in wanted if name not in found]:
         raise ValueError(f"{table.path} lacks the columns {_quoted(absent)}; it has {_quoted(names)}")
+    renamed = {*names} - {*layout.columns, *(table.source.names or ())}  # a repeat gets .1, and training's had none
+    if twice := [name for name, index in found.items() if f"{names[index]}.1" in renamed]:
+        raise ValueError(f"{table.path} has more than one column named {_quoted(twice)}; rename or remove the others")
     for name in valued:
         table.settle(found[name], like=name)
     return found

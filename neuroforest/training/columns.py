@@ -202,6 +202,8 @@ class TableEncoder:
         absent = [column.name for column in self.columns if column.name not in table]
         if absent:
             raise ValueError(f"the model needs columns that are not there: {', '.join(absent)}")
+        if twice := {*table.columns[table.columns.duplicated()]} & {column.name for column in self.columns}:
+            raise ValueError(f"there is more than one column named {min(twice)!r}")
         features = np.empty((len(table), *self.shape), np.float32, order="F")
         for column, (numbers, flags) in zip(self.columns, self.spans()):
             column.encode(table[column.name], features[:, numbers], features[:, flags])
@@ -295,11 +297,13 @@ def _without_gap_marks(column: pd.Series) -> pd.Series:
 
 
 def _refuse_stray_text(name: str, column: pd.Series) -> None:
-    """Measurements must not be dropped for one word among them."""
-    texts = column.dropna().astype(str)
-    words = texts[~texts.map(_is_number_or_gap).astype(bool)]
-    if 0 < len(words) < len(texts) / 5 and texts.drop_duplicates().str.fullmatch(r"-?\d*\.\d+").mean() > 0.5:
-        raise ValueError(f"column {name!r} holds numbers, but also {words.iloc[0]!r}. If that is a gap, make it NaN")
+    """Measurements and dates must not be dropped for one word among them."""
+    cells = column.dropna().tolist()
+    words = [cell for cell in cells if isinstance(cell, str)]
+    if pd.Series(words, dtype=object).drop_duplicates().str.fullmatch(r"-?\d*\.\d+").sum() > len(cells) / 2:
+        words = [word for word in words if not _is_number_or_gap(word)]
+    if 0 < len(words) < len(cells) / 5:
+        raise ValueError(f"column {name!r} holds numbers or dates, but also {words[0]!r}. If it is a gap, make it NaN")
 
 
 def _as_dates(name: str, column: pd.Series) -> pd.Series:

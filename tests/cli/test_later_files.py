@@ -221,3 +221,36 @@ def test_training_goes_on_when_nobody_reads_its_output():
     subprocess.run([sys.executable, "-m", "neuroforest", "train", data, *QUICK], stdout=write_end, check=True)
     os.close(write_end)
     assert Predictor.load("model").encoder.classes == ["0", "1"]
+
+
+def test_tables_may_come_from_pipes(predict):
+    text = "a,y\n" + "".join(f"{row % 9},{row * 1.5}\n" for row in ROWS)
+    for command, flags in [(["train"], QUICK), (["predict", "model"], ["--out", "piped.csv"])]:
+        read_end, write_end = os.pipe()
+        os.write(write_end, text.encode())
+        os.close(write_end)
+        assert main([*command, f"/dev/fd/{read_end}", *flags]) == 0
+        os.close(read_end)
+    train(text, "--overwrite")
+    assert pd.read_csv("piped.csv").equals(predict(text))
+
+
+def test_a_point_after_whole_numbers_may_mark_thousands(predict):
+    train("n,k,y\n" + "".join(f"{row % 9 * 500},{row % 3},{row * 1.5}\n" for row in ROWS))
+    assert "--decimal" in predict("n\tk\n1.500\t1\n")
+    assert predict("n,k\n1.500,1\n").equals(predict("n,k\n1.5,1\n"))
+
+
+def test_a_needed_column_that_occurs_twice_is_refused(predict):
+    weights()
+    assert "more than one column named 'w'" in predict("w,k,w\n1,1,2\n")
+    assert predict("w,k,w.1,id,id\n1,1,2,3,3\n").equals(predict("w,k\n1,1\n"))
+    with pytest.raises(ValueError, match="more than one column named 'w'"):
+        Predictor.load("model").predict(pd.DataFrame([[1, 1, 2]], columns=["w", "k", "w"]))
+
+
+@pytest.mark.parametrize("values", [ROWS, pd.date_range("2022", periods=40)])
+def test_an_estimator_drops_no_column_for_one_word(values):
+    table = pd.DataFrame({"v": ["unknown", *values[1:]], "k": np.arange(40) % 3})
+    with pytest.raises(ValueError, match=r"'v' .* 'unknown'"):
+        NeuralForestClassifier(trees=2, epochs=1).fit(table, np.arange(40) % 2)

@@ -159,6 +159,27 @@ def test_a_sheet_with_a_title_gaps_and_totals(tmp_path):
         read_dataset(tmp_path / "t.xlsx", ReadOptions(sheet="2025"))
 
 
+def test_a_number_among_a_sheets_dates_is_no_date(tmp_path):
+    write_sheet(
+        pd.DataFrame({"day": [*pd.date_range("2022", periods=5), 44927], "y": [*"ababab"]}), tmp_path / "t.xlsx"
+    )
+    with pytest.raises(ValueError, match="'day' holds '44927'"):
+        read_dataset(tmp_path / "t.xlsx")
+
+
+def test_text_among_typed_numbers_does_not_change_them(read):
+    text = lines('{"x": 1.125, "y": "a"}', '{"x": "2,5", "y": "b"}')
+    with pytest.raises(ValueError, match=r"'x' has the text '2,5'.*--decimal"):
+        read(text, "t.jsonl")
+    assert read(text, "t.jsonl", decimal=",").inputs["x"].tolist() == [1.125, 2.5]
+
+
+@pytest.mark.parametrize("orient", ["columns", "split", "index"])
+def test_a_table_in_one_json_object_is_not_one_row(read, orient):
+    with pytest.raises(ValueError, match="JSON Lines"):
+        read(pd.DataFrame({"x": [1, 2], "y": ["a", "b"]}).to_json(orient=orient), "t.json")
+
+
 def test_a_cover_sheet_is_passed_over(tmp_path):
     pytest.importorskip("xlsxwriter")
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:

@@ -292,3 +292,33 @@ def test_an_npz_needs_finite_numbers_to_regress_on(tmp_path, targets, message):
     np.savez(tmp_path / "data.npz", x=np.eye(2), y=targets)
     with pytest.raises(ValueError, match=message):
         read_dataset(tmp_path / "data.npz", ReadOptions(regression=True))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["0,0,p", "3,4,q", "0,0,p", "0,0,p", "3,4,q"],
+        ["0,u,p", "2,u,q", "0,v,p", "0,v,p", "1,u,q", "3,,q"],
+        ["-4,5,p", "5,-2,q", "3,-4,p", "-2,4,p", "1,1,q", "3,4,q"],
+    ],
+)
+def test_a_last_row_that_holds_the_sums_by_chance_is_kept(read, rows):
+    assert len(read(lines("a,b,y", *rows))) == len(rows)
+
+
+def test_a_delimiter_may_end_every_line_but_the_header(read):
+    dataset = read(lines(HEADER, *(line + "," for line in LINES)))
+    assert dataset.targets.tolist() == TABLE["label"].tolist()
+    assert dataset.inputs["price"].tolist() == TABLE["price"].tolist()
+
+
+def test_two_delimiters_that_fit_are_asked_about(read):
+    text = lines(*(f"Action|Drama,{row % 3},{'ab'[row % 2]}" for row in range(12)))
+    with pytest.raises(ValueError, match="--delimiter"):
+        read(text)
+    assert read(text, delimiter=",").targets.tolist() == ["a", "b"] * 6
+
+
+def test_a_header_of_words_and_small_numbers_is_no_row(read):
+    with pytest.raises(ValueError, match="--header"):
+        read(lines("kind,1,2,y", *(f"u,{row % 4},{row % 3},{'ab'[row % 2]}" for row in range(12))))

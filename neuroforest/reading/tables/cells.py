@@ -41,6 +41,7 @@ class ColumnReader:
         self.likeliest = format.decimal or "."  # the reading that fits most cells
         self.reading: str | None = None  # the settled one
         self.filled = 0  # cells with a value
+        self.largest = 0.0  # of the numbers' magnitudes
         self.units: dict[str, str] = {}  # each with a cell that has it
         self.marks: set[str] = set()  # those that occur
         self.doubt = ""  # a cell on which the readings differ
@@ -66,6 +67,7 @@ class ColumnReader:
         total = values.sum() if filled == len(cells) else np.nansum(values)
         self.sums = {mark: self.sums[mark] + total for mark in MARKS if mark in self.sums}
         self.filled += filled
+        self.largest = max(self.largest, np.nanmax(values), -np.nanmin(values))
         self.has_whole |= len(self.sums) > 1 and bool(total)
         self.marks.update("." if pa.types.is_floating(cells.type) else "")
         if "" not in self.units and (is_nonzero := abs(values) > 0).any():
@@ -77,6 +79,11 @@ class ColumnReader:
         if np.isnan(list(values.values())).all():
             return None
         return any(max(1, 1000 * abs(value - self.sums[mark])) < abs(value) for mark, value in values.items())
+
+    @property
+    def has_large_sum(self) -> bool:
+        """So far beyond every cell that no ordinary row would hold it."""
+        return any(abs(total) > 2 * self.largest for total in self.sums.values())
 
     def settle(self, required: bool, delimiter: str | None, like: str | None, layout: Layout | None) -> None:
         """Find the `reading`, if there is one. There must be if `required`, or if it is `like` that of `layout`."""
@@ -91,7 +98,8 @@ class ColumnReader:
         if readings:
             self._check_unit(layout.units.get(like, "") if like and layout and layout.units is not None else None)
         if len(readings) > 1 and self.doubt and readings[0] != self.format.date_format:
-            known = (layout.spellings or {}).get(like) if like and layout else None
+            whole = None if delimiter in (",", None) else "1234"  # after those, 1.000 may well be a thousand
+            known = layout.spellings.get(like, whole) if like and layout and layout.spellings is not None else None
             readings = [self._choose(readings, known, delimiter, bool(layout and layout.delimiter == delimiter))]
         self.reading = readings[0] if readings else None
 
@@ -152,6 +160,7 @@ class ColumnReader:
 
     def _note_spelling(self, numbers: pa.Array, values: np.ndarray) -> None:
         self.marks.update(mark for mark in MARKS if matches(numbers, re.escape(mark)).any())
+        self.largest = max(self.largest, abs(values).max())
         self.has_whole |= bool(matches(numbers, r"^-?[1-9]\d*$").any())
         self.has_padded |= bool(matches(numbers, r"\.\d\d0$").any())
         numbers = numbers.filter(values != 0)  # a zero needs no unit

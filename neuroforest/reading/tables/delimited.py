@@ -21,6 +21,7 @@ DELIMITERS = "\t;|,"  # the comma comes last: it is also a part of numbers and d
 ALIGNED = "  "  # stands for any run of spaces and tabs
 LONGEST_LINE = 4_000_000  # characters, and so the longest cell
 CHARACTERS_FOR_A_COLUMN = 2000  # in a block, at least: each column of each block has a fixed cost
+_DIVIDING_COMMA = re.compile(r"[^\d\s],\S|,[^\d\s]")  # neither in a number nor in prose
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+(['"]?)(.+?)\1(?:\s+|(?=\{))(\S)""", re.IGNORECASE)
 
 
@@ -34,6 +35,9 @@ def read_delimited(open_text: Callable[[], IO[str]], format: FileFormat, layout:
     delimiter = _find_delimiter(lines, format.delimiter, layout.delimiter if layout else None)
     dialect = _Dialect(delimiter, multiline=format.multiline)
     head, ends = dialect.head(lines)
+    width, _ = usual_width(head)
+    if not any(row[-1].strip() for row in head if len(row) == width):  # a delimiter ends the rows; the header too?
+        head = [[*row, ""] if len(row) == width - 1 > 1 else row for row in head]
     first, width, header, notes = outline(head, format, layout)
     if header and len(head[first]) != width:
         raise ValueError(f"its header has {len(head[first])} cells and its rows {width}; check --skip-rows")
@@ -169,7 +173,10 @@ def _find_delimiter(lines: list[str], stated: str | None, trained: str | None) -
             if width > 1 and (candidates is marks or len(rows[0]) > 1):
                 regular[mark] = count
         if regular:
-            return max(regular, key=regular.__getitem__)
+            best = max(regular, key=regular.__getitem__)
+            if best != "," and regular.get(",") == regular[best] and any(map(_DIVIDING_COMMA.search, lines)):
+                raise ValueError(f"both {best!r} and ',' divide its lines evenly; pass --delimiter")
+            return best
     return next((mark for mark in marks if mark not in "".join(lines)), marks[0])
 
 

@@ -25,17 +25,19 @@ def is_table_file(source: str | Path) -> bool:
 def open_source(path: Path, format: FileFormat, layout: Layout | None) -> Source:
     if path.is_dir():
         return read_arrow(_parquet_files(path), "parquet", path)
-    if not path.is_file():
-        raise ValueError("a pipe cannot be read twice; save it to a file" if path.exists() else "it does not exist")
-    with _unpacked(path) as file:
-        suffix = Path(file.name.lower().removesuffix(".gz")).suffix
+    if not path.exists():
+        raise ValueError("it does not exist")
+    unpacked = partial(_unpacked, path, None if path.is_file() else path.read_bytes())  # a pipe can be read only once
+    with unpacked() as file:
+        suffix = Path((getattr(file, "name", "") or path.name).lower().removesuffix(".gz")).suffix
         if suffix in ARROW:
-            return read_arrow([path] if suffix == path.suffix.lower() else file.read(), ARROW[suffix], path.parent)
+            is_plain = suffix == path.suffix.lower() and path.is_file()
+            return read_arrow([path] if is_plain else file.read(), ARROW[suffix], path.parent)
         if suffix in SHEETS:
             return read_sheet(file, format, layout)
         encoding = format.encoding or _detected_encoding(file, (layout and layout.encoding) or "cp1252")
     source = TEXT.get(suffix, read_delimited)(
-        lambda: io.TextIOWrapper(_unpacked(path), encoding, newline=""), format, layout
+        lambda: io.TextIOWrapper(unpacked(), encoding, newline=""), format, layout
     )
     if not (format.encoding or encoding.startswith("utf")):
         source.notes.append(f"read as {encoding} text; --encoding names another")
@@ -52,10 +54,13 @@ def _detected_encoding(file: IO[bytes], legacy: str) -> str:
     return (found["encoding"] or "utf-8").lower()
 
 
-def _unpacked(path: Path) -> IO[bytes]:
+def _unpacked(path: Path, piped: bytes | None) -> IO[bytes]:
+    file = str(path) if piped is None else io.BytesIO(piped)
+    if path.suffix.lower() == ".gz":
+        return cast(IO[bytes], gzip.open(file))
     if path.suffix.lower() != ".zip":
-        return cast(IO[bytes], (gzip.open if path.suffix.lower() == ".gz" else open)(str(path), "rb"))
-    with zipfile.ZipFile(path) as archive:
+        return open(file, "rb") if isinstance(file, str) else file
+    with zipfile.ZipFile(file) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and _is_shown(Path(name))]
         if len(names) != 1:
             raise ValueError(f"it holds {len(names)} files; unpack it, and name the table")

@@ -69,7 +69,8 @@ def _is_header(first: list[str], body: list[list[str]], layout: Layout | None) -
     if not numbers:
         filled = sum(not is_gap(cell) for cell in first)
         return bool(words) or (2 * seen["usual word"] <= filled and 2 * filled > len(first))
-    if words < numbers and (words or seen["odd number"] + seen["odd word"] > seen["usual number"] + seen["usual word"]):
+    are_odd = seen["odd number"] + seen["odd word"] > seen["usual number"] + seen["usual word"]
+    if words < numbers and (words or are_odd or (len(body) >= 10 and seen["odd word"] > seen["usual word"])):
         raise ValueError(f"the row {', '.join(first)[:60]!r} may be the header or data; pass --header or --no-header")
     return bool(words)
 

@@ -13,9 +13,9 @@ from neuroforest.training.columns import as_numbers
 MARKS, TRUTH = (".", ","), "true or false"
 ORDERS = {"day first": r"\3-\2-\1\4", "month first": r"\3-\1-\2\4", "year first": r"\1-\2-\3\4"}
 WORD_UNIT = r"\p{Zs}[^\d\p{Zs}\p{Sc}%()-]+$"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = r"\d\d?(st|nd|rd|th)?"
-_DAY_AND_MONTH = rf"({_DAY}[- /]?{_MONTH}[-, /]*|{_MONTH}[- /]{_DAY}[-, /]+)"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_DAY_AND_MONTH = rf"(?:{_DAY}[- /]?{_MONTH}[-, /]*|{_MONTH}[- /]{_DAY}[-, /]+)"
 NAMED_DATE = rf"([a-z]+,? )?({_DAY_AND_MONTH}\d\d(\d\d)?|\d{{4}}[- /]{_MONTH}[- /]{_DAY})((,| at)? \d\d?:.*)?"
 _SHORT_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d\d|\d{4})($|[ T,].*)"
 _ISO_DATE = r"^\d{4}[-/.](0?[1-9]|1[0-2])[-/.]\d\d?($|[ T,])"
@@ -68,6 +68,10 @@ def _dates(cells: pa.Array, year_first: str) -> np.ndarray:
     cells = substitute(cells, _SHORT_DATE, year_first)
     cells = substitute(substitute(cells, r"^((69|[7-9]\d)-\d\d?-)", r"19\1"), r"^(\d\d-\d\d?-)", r"20\1")
     dates = _timestamps(cells, matches(cells, _ISO_DATE), "ISO8601")
+    # Left to dateutil, a year's century would depend on today's date, and GMT+2 would lie west of Greenwich.
+    for year, century in ((r"69|[7-9]\d", 19), (r"\d\d", 20)):
+        cells = substitute(cells, rf"(?i)^((?:[a-z]+,? )?{_DAY_AND_MONTH})({year})($|[ ,])", rf"\1{century}\2\3")
+    cells = substitute(cells, r"(?:GMT|UTC)([+-]\d)", r"\1")
     is_date = matches(cells, rf"(?i)^{NAMED_DATE}$|{_ISO_DATE} ?\d")
     for format in ("%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "mixed"):  # the last takes any, but slowly
         dates = np.where(np.isnat(dates), _timestamps(cells, is_date & np.isnat(dates), format), dates)

@@ -95,17 +95,17 @@ class Table:
             self.notes.append(f"{ends[-1] - filled:,} empty row(s) between others get a line too")
         if seen > ends[-1]:
             self.notes.append(f"skipped {seen - ends[-1]:,} empty row(s) at the end")
-        if held and self._ends_in_totals(held, filled):
+        if held and self._ends_in_totals(held):
             self.notes.append("skipped the row of totals at the end")
             return ends[-2]
         return ends[-1]
 
-    def _ends_in_totals(self, held: pa.Table, rows: int) -> bool:
+    def _ends_in_totals(self, held: pa.Table) -> bool:
         """Shows the last rows, unless they are that."""
         first_cells = zip(*(cells[-FOOTER_ROWS:].to_pylist() for cells in held.columns[:3]))
         labelled = [any(_TOTAL.fullmatch(str(cell)) for cell in row) for row in first_cells]
         rest = held[self._show(held[: labelled.index(True) - len(labelled) if any(labelled) else -1]) :]
-        if not self._is_totals(rest[:1], rows - len(rest)):
+        if not self._is_totals(rest[:1]):
             self._show(rest)
             return False
         if len(rest) > 1:
@@ -117,21 +117,23 @@ class Table:
             reader.survey(cells)
         return len(batch)
 
-    def _is_totals(self, row: pa.Table, rows_above: int) -> bool:
-        """It holds the sums, or says Total where numbers belong. With no such word, one sum could be chance."""
+    def _is_totals(self, row: pa.Table) -> bool:
+        """It holds the sums, or says Total where numbers belong. With no such word, small sums may be chance."""
         texts = [str(cell[0].as_py() or "") for cell in row.columns]
         labelled = [reader for reader, text in zip(self.readers, texts) if _TOTAL.fullmatch(text)]
         sums = [found for found in map(ColumnReader.is_sum, self.readers, row.columns) if found is not None]
         if labelled:
             return any(sums) or any(reader.filled and reader.sums for reader in labelled)
-        return rows_above > 3 and sum(sums) > max(len(sums) / 2, all(texts))
+        is_large = any(each.has_large_sum and each.is_sum(cell) for each, cell in zip(self.readers, row.columns))
+        return is_large and sum(sums) > max(len(sums) / 2, all(texts))
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
         except UnicodeError as error:
-            raise ValueError(f"cannot read {self.path}: {error}. Name its encoding with --encoding") from None
+            cure = "Name its encoding with --encoding or, if it is no text, give it a suffix such as .parquet or .gz"
+            raise ValueError(f"cannot read {self.path}: {error}. {cure}") from None
         except (EOFError, zlib.error, zipfile.BadZipFile) as error:
             raise ValueError(f"cannot read {self.path}: it is cut short or damaged ({error})") from None
         except (ValueError, LookupError, OSError, pa.ArrowException) as error:

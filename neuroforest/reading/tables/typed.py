@@ -1,7 +1,9 @@
 """Files whose cells have types of their own."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time
 from functools import partial
 from pathlib import Path
@@ -68,7 +70,7 @@ def read_sheet(file: IO[bytes], format: FileFormat, layout: Layout | None) -> So
     if len(names) > 1:
         notes.append(f"read the sheet {sheet.name!r}; --sheet names another")
     columns = [_sheet_column([row[index] for row in rows[first + header :]]) for index in range(width)]
-    return _from_values(head[first] if header else None, columns, notes=notes, hand_made=True)
+    return _from_values(head[first] if header else None, columns, format, notes=notes, hand_made=True)
 
 
 def read_json(open_text: Callable[[], IO[str]], format: FileFormat, layout: Layout | None) -> Source:
@@ -80,8 +82,10 @@ def read_json(open_text: Callable[[], IO[str]], format: FileFormat, layout: Layo
                 records += [{**json.loads(line)}] if line.strip() else []
             except (ValueError, TypeError):
                 raise ValueError(f"line {number} is not a JSON object, as each must be in JSON Lines") from None
+    if len(records) == 1 and all(isinstance(value, dict | list) for value in records[0].values()):
+        raise ValueError("it is one JSON object; save it as JSON Lines, with an object for each row")
     names = list({name: None for record in records for name in record})
-    return _from_values(names, [[record.get(name) for record in records] for name in names])
+    return _from_values(names, [[record.get(name) for record in records] for name in names], format)
 
 
 def _stored_batches(file: pa.NativeFile, kind: str, rows: int) -> Iterator[pa.RecordBatch]:
@@ -94,16 +98,24 @@ def _stored_batches(file: pa.NativeFile, kind: str, rows: int) -> Iterator[pa.Re
     return map(reader.get_batch, range(reader.num_record_batches))
 
 
-def _from_values(names: list[str] | None, columns: Sequence[list[Any]], **details: Any) -> Source:
-    arrays = []
-    for values in columns:
-        try:
-            arrays.append(_plain(pa.array(values)))
-        except (pa.ArrowException, OverflowError):  # of several types: read like a text file's
-            arrays.append(pa.array(map(_as_text, values), pa.string()))
+def _from_values(names: list[str] | None, columns: Sequence[list[Any]], format: FileFormat, **details: Any) -> Source:
+    arrays = [_column(names[at] if names else str(at), values, format.decimal) for at, values in enumerate(columns)]
     table = pa.table(arrays, [str(index) for index in range(len(arrays))])
     text = {at for at, values in enumerate(columns) if all(isinstance(value, str | None) for value in values)}
     return Source(names, len(columns), lambda: [table], text_columns=text, **details)
+
+
+def _column(name: str, values: list[Any], decimal: str | None) -> pa.Array:
+    """Values of several types are read like a text file's cells. Arrow would take a number among dates for one."""
+    types = set(map(type, values)) - {type(None)}
+    if len(types) < 2 or types == {int, float}:
+        with suppress(pa.ArrowException, OverflowError):
+            return _plain(pa.array(values))
+    for value in values if float in types and not decimal else ():
+        if isinstance(value, str) and re.fullmatch(r"\W*\d[\d.]*,\d+\W*", value):
+            raise ValueError(f"column {name!r} has the text {value!r} among numbers. Pass --decimal . or --decimal ,")
+    texts = (str(value).replace(".", decimal or ".") if type(value) is float else _as_text(value) for value in values)
+    return pa.array(texts, pa.string())
 
 
 def _plain(column: pa.Array) -> pa.Array:
