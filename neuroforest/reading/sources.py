@@ -142,9 +142,7 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
     notes = [*table.notes, *(f"dropped {names[index]!r}: {reason}" for index, reason in sorted(dropped.items()))]
     notes += _doubts(table, frame, sorted({*inputs} - {*dropped} - as_text - as_values))
     targets, regression = read_targets(table, target, options.regression)
-    if options.regression is None and (
-        regression or (table.readers[target].units and not table.readers[target].is_text)
-    ):
+    if options.regression is None and (regression or table.readers[target].units):
         other = "classification" if regression else "regression"
         notes.append(f"the task is a guess from the target's numbers; if it is wrong, pass --task {other}")
     settled = [reader for reader in table.readers if reader.reading]

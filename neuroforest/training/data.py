@@ -29,6 +29,10 @@ class Layout:
     spellings: dict[str, str] | None = None  # by column: how numbers were written, or the order in dates
     units: dict[str, str] | None = None  # by column, where it had one. None if they were not recorded
 
+    def may_have_had(self, delimiter: str | None) -> bool:
+        """Format version 1 recorded none, and its decimal mark tells only commas from semicolons."""
+        return delimiter == self.delimiter or (self.units is None and delimiter not in (",", ";"))
+
     def names_by_order(self, width: int, source: object) -> list[str]:
         """The names of `width` unnamed columns: the training file's, with or without its target."""
         for names in (self.columns, [name for name in self.columns if name != self.target]):

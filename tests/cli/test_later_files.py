@@ -1,6 +1,7 @@
 """Files for testing or prediction mean what the training file meant, or are refused."""
 
 import io
+import json
 import os
 import subprocess
 import sys
@@ -254,3 +255,12 @@ def test_an_estimator_drops_no_column_for_one_word(values):
     table = pd.DataFrame({"v": ["unknown", *values[1:]], "k": np.arange(40) % 3})
     with pytest.raises(ValueError, match=r"'v' .* 'unknown'"):
         NeuralForestClassifier(trees=2, epochs=1).fit(table, np.arange(40) % 2)
+
+
+def test_a_version_1_model_knows_its_thousands_between_tabs(predict):
+    weights(lambda value: f'"{value * 1000:,.1f}"')
+    saved = json.loads(Path("model/model.json").read_text())
+    layout = {key: saved["layout"][key] for key in ("columns", "target", "header", "missing", "date_format")}
+    Path("model/model.json").write_text(json.dumps({**saved, "version": 1, "layout": {**layout, "decimal": "."}}))
+    assert predict("w\tk\n2,125\t1\n").equals(predict("w,k\n2125,1\n"))
+    assert "--decimal" in predict("w;k\n2,125;1\n")

@@ -93,7 +93,8 @@ def test_digits_held_as_text_stay_text(name, tmp_path):
     WRITERS[name](pd.DataFrame({"code": codes, "y": ["1.5", "2.5", "3.5"] * 2}), tmp_path / name)
     dataset = read_dataset(tmp_path / name)
     assert (dataset.inputs["code"].tolist(), dataset.regression) == (codes, False)
-    assert dataset.notes == ("numbers held as text stay text (--numeric makes them numbers): 'code'",)
+    assert dataset.notes[0] == "numbers held as text stay text (--numeric makes them numbers): 'code'"
+    assert dataset.notes[1].endswith("--task regression")
     assert read_dataset(tmp_path / name, ReadOptions(numeric=["code"])).inputs["code"].tolist() == [1234] * 6
 
 
@@ -178,6 +179,17 @@ def test_text_among_typed_numbers_does_not_change_them(read):
 def test_a_table_in_one_json_object_is_not_one_row(read, orient):
     with pytest.raises(ValueError, match="JSON Lines"):
         read(pd.DataFrame({"x": [1, 2], "y": ["a", "b"]}).to_json(orient=orient), "t.json")
+
+
+def test_times_of_day_are_spelt_as_in_a_text_file(tmp_path):
+    times = pd.date_range("2022", periods=4, freq="6h").time
+    pd.DataFrame({"at": times, "y": [*"abab"]}).to_parquet(tmp_path / "t.parquet")
+    assert read_dataset(tmp_path / "t.parquet").inputs["at"].tolist() == [
+        "00:00:00",
+        "06:00:00",
+        "12:00:00",
+        "18:00:00",
+    ]
 
 
 def test_a_cover_sheet_is_passed_over(tmp_path):

@@ -100,7 +100,7 @@ class ColumnReader:
         if len(readings) > 1 and self.doubt and readings[0] != self.format.date_format:
             whole = None if delimiter in (",", None) else "1234"  # after those, 1.000 may well be a thousand
             known = layout.spellings.get(like, whole) if like and layout and layout.spellings is not None else None
-            readings = [self._choose(readings, known, delimiter, bool(layout and layout.delimiter == delimiter))]
+            readings = [self._choose(readings, known, delimiter, bool(layout and layout.may_have_had(delimiter)))]
         self.reading = readings[0] if readings else None
 
     @property

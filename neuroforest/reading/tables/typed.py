@@ -122,10 +122,10 @@ def _plain(column: pa.Array) -> pa.Array:
     """Quantities as they are, and all else as text."""
     if _is_quantity(column.type):
         return column
-    try:
-        return column.cast(pa.string())
-    except pa.ArrowException:
-        return pa.array(map(_as_text, column.to_pylist()), pa.string())
+    if not pa.types.is_time(column.type):  # Arrow would add zeros that a text file or a user's frame lacks
+        with suppress(pa.ArrowException):
+            return column.cast(pa.string())
+    return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
 
 
 def _is_quantity(kind: pa.DataType) -> bool:
