@@ -29,9 +29,14 @@ class Layout:
     spellings: dict[str, str] | None = None  # by column: how numbers were written, or the order in dates
     units: dict[str, str] | None = None  # by column, where it had one. None if they were not recorded
 
+    @property
+    def is_version_1_file(self) -> bool:
+        """That version recorded no units. An estimator's layout names no target."""
+        return self.units is None and bool(self.target)
+
     def may_have_had(self, delimiter: str | None) -> bool:
         """Format version 1 recorded none, and its decimal mark tells only commas from semicolons."""
-        return delimiter == self.delimiter or (self.units is None and delimiter not in (",", ";"))
+        return delimiter == self.delimiter or (self.is_version_1_file and delimiter not in (",", ";"))
 
     def names_by_order(self, width: int, source: object) -> list[str]:
         """The names of `width` unnamed columns: the training file's, with or without its target."""

@@ -257,10 +257,28 @@ def test_an_estimator_drops_no_column_for_one_word(values):
         NeuralForestClassifier(trees=2, epochs=1).fit(table, np.arange(40) % 2)
 
 
-def test_a_version_1_model_knows_its_thousands_between_tabs(predict):
-    weights(lambda value: f'"{value * 1000:,.1f}"')
+def as_version_1():
     saved = json.loads(Path("model/model.json").read_text())
     layout = {key: saved["layout"][key] for key in ("columns", "target", "header", "missing", "date_format")}
     Path("model/model.json").write_text(json.dumps({**saved, "version": 1, "layout": {**layout, "decimal": "."}}))
+
+
+def test_a_version_1_model_takes_parquet_durations_as_ticks(predict):
+    weights()
+    as_version_1()
+    pd.DataFrame({"w": np.array([2], "timedelta64[us]"), "k": 1}).to_parquet("new.parquet")
+    assert main(["predict", "model", "new.parquet", "--out", "out.csv"]) == 0
+    assert pd.read_csv("out.csv").equals(predict("w,k\n2,1\n"))
+
+
+def test_a_version_1_model_knows_its_thousands_between_tabs(predict):
+    weights(lambda value: f'"{value * 1000:,.1f}"')
+    as_version_1()
     assert predict("w\tk\n2,125\t1\n").equals(predict("w,k\n2125,1\n"))
     assert "--decimal" in predict("w;k\n2,125;1\n")
+
+
+def test_an_estimators_model_takes_three_decimals_between_tabs(predict):
+    table = pd.DataFrame({"w": np.arange(40) / 8, "k": np.arange(40) % 3})
+    NeuralForestClassifier(trees=2, epochs=1).fit(table, np.arange(40) % 2).predictor_.save("model")
+    assert predict("w\tk\n2.125\t1\n", "--probabilities").equals(predict("w,k\n2.1250,1\n", "--probabilities"))

@@ -69,7 +69,7 @@ class ColumnReader:
         self.filled += filled
         self.largest = max(self.largest, np.nanmax(values), -np.nanmin(values))
         self.has_whole |= len(self.sums) > 1 and bool(total)
-        self.marks.update("." if pa.types.is_floating(cells.type) else "")
+        self.marks.update("." if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type) else "")
         if "" not in self.units and (is_nonzero := abs(values) > 0).any():
             self.units[""] = str(cells[is_nonzero.argmax()]).strip()
 
@@ -98,8 +98,9 @@ class ColumnReader:
         if readings:
             self._check_unit(layout.units.get(like, "") if like and layout and layout.units is not None else None)
         if len(readings) > 1 and self.doubt and readings[0] != self.format.date_format:
-            whole = None if delimiter in (",", None) else "1234"  # after those, 1.000 may well be a thousand
-            known = layout.spellings.get(like, whole) if like and layout and layout.spellings is not None else None
+            known = (layout.spellings or {}).get(like) if like and layout else None
+            if like and layout and layout.target and delimiter not in (",", None):
+                known = known or "1234"  # the training file had whole numbers, so 1.000 may well be a thousand
             readings = [self._choose(readings, known, delimiter, bool(layout and layout.may_have_had(delimiter)))]
         self.reading = readings[0] if readings else None
 

@@ -60,8 +60,10 @@ class Table:
         """Under the names in `columns`: numbers or dates where those are settled, and else text."""
         cells, data = cells or self.cells, {}
         for name, index in columns.items():
-            reader = self.readers[index]
-            values = reader.values(cells[index]) if reader.reading else reader.text(cells[index])
+            reader, own = self.readers[index], cells[index]
+            if pa.types.is_duration(own.type) and self.layout and self.layout.is_version_1_file:
+                own = own.cast(pa.int64())  # such a model learnt from the stored ticks, not from days
+            values = reader.values(own) if reader.reading else reader.text(own)
             data[name] = pd.Series(values, dtype=values.dtype, copy=False)
         return pd.DataFrame(data, copy=False)
 
