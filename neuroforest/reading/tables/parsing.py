@@ -17,6 +17,8 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _DAY_AND_MONTH = rf"(?:{_DAY}[- /]?{_MONTH}[-, /]*|{_MONTH}[- /]{_DAY}[-, /]+)"
 NAMED_DATE = rf"([a-z]+,? )?({_DAY_AND_MONTH}\d\d(\d\d)?|\d{{4}}[- /]{_MONTH}[- /]{_DAY})((,| at)? \d\d?:.*)?"
+# Hours east of Greenwich. A name that several zones share, such as CST or IST, is left out.
+_ZONES = {"EDT": -4, "EST": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8, "CET": 1, "CEST": 2, "JST": 9}
 _SHORT_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d\d|\d{4})($|[ T,].*)"
 _ISO_DATE = r"^\d{4}[-/.](0?[1-9]|1[0-2])[-/.]\d\d?($|[ T,])"
 _GROUPED = "|".join(rf"[1-9]\d?\d?({gap}\d\d\d?)*{gap}\d\d\d" for gap in (",", r"['\x{2019}]", r"\p{Zs}"))
@@ -65,6 +67,8 @@ def _numbers(cells: pa.Array) -> np.ndarray:
 
 def _dates(cells: pa.Array, year_first: str) -> np.ndarray:
     """pandas never sees a date whose order is open: it would swap the day and month of one that does not fit."""
+    for zone, hours in _ZONES.items() if matches(cells, " [A-Z]{2,3}T$").any() else ():
+        cells = substitute(cells, f" {zone}$", f"{hours:+03}:00")
     cells = substitute(cells, _SHORT_DATE, year_first)
     cells = substitute(substitute(cells, r"^((69|[7-9]\d)-\d\d?-)", r"19\1"), r"^(\d\d-\d\d?-)", r"20\1")
     dates = _timestamps(cells, matches(cells, _ISO_DATE), "ISO8601")
