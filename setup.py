@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.resolve()
 OLDEST_ARCHITECTURE = 75
 # The oldest PTX that uses tensor cores. The driver compiles it for any later card, slowly, at first use.
 PORTABLE_ARCHITECTURE = 80
-DEFAULT_ARCHITECTURES = "7.5 8.0+PTX 8.6 9.0 10.0 12.0"
+DEFAULT_ARCHITECTURES = "7.5 8.0+PTX 8.6 9.0"
 # The names that torch takes in TORCH_CUDA_ARCH_LIST. Those of older families are skipped like any unknown entry.
 FAMILIES = {
     "Volta": "7.0+PTX",

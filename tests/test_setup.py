@@ -7,7 +7,7 @@ import pytest
 
 CUDA_12_4 = (50, 52, 60, 61, 70, 75, 80, 86, 87, 89, 90)
 CUDA_13 = (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)
-DEFAULT = "sm_75 sm_80 compute_80 sm_86 sm_90a sm_100 sm_120"
+DEFAULT = "sm_75 sm_80 compute_80 sm_86 sm_90a"
 
 
 @pytest.fixture
