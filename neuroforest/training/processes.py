@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TypeVar
 
 import torch
@@ -72,10 +74,14 @@ def launched_processes(device: str | None = None) -> Iterator[Processes]:
     if chosen.type == "cuda":
         chosen = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
         torch.cuda.set_device(chosen)
+    # The group's threads end only with its last reference, and one that outlives Python can abort the process.
+    # This module's default arguments would hold the group for good if torch imported it later.
+    import_module("torch.distributed.nn")
     dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
     try:
         yield Processes(chosen, dist.get_rank(), dist.get_world_size())
     finally:
+        gc.collect()  # a DistributedDataParallel in a cycle holds the group too
         dist.destroy_process_group()
 
 

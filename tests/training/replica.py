@@ -2,6 +2,8 @@
 
 import signal
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -28,6 +30,19 @@ def stop_one_process_and_resume(folder, processes):
     torch.save([stopped, resumed.model.state_dict(), unbroken.model.state_dict()], folder / f"stop-{processes.rank}.pt")
 
 
+def gloo_threads():
+    """The kernel lists a thread for a moment after it was joined."""
+    for _ in range(100):
+        found = 0
+        for name in Path("/proc/self/task").glob("*/comm"):
+            with suppress(OSError):
+                found += "gloo" in name.read_text()
+        if not found:
+            break
+        time.sleep(0.05)
+    return found
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     with launched_processes("cpu") as processes:
@@ -37,3 +52,4 @@ if __name__ == "__main__":
             if processes.leads:
                 predictor.save(folder / name)
         stop_one_process_and_resume(folder, processes)
+    torch.save(gloo_threads(), folder / f"threads-{processes.rank}.pt")

@@ -42,6 +42,11 @@ def test_replicas_stay_equal_and_learn_as_one_process_does(replicas, name):
 
 
 @pytest.mark.parametrize("rank", [0, 1])
+def test_no_thread_of_the_group_is_left_to_abort_the_exit(replicas, rank):
+    assert torch.load(replicas / f"threads-{rank}.pt") == 0
+
+
+@pytest.mark.parametrize("rank", [0, 1])
 def test_a_signal_to_one_process_stops_all_after_the_same_epoch(replicas, rank):
     stopped, resumed, unbroken = torch.load(replicas / f"stop-{rank}.pt")
     assert stopped == {"status": 143, "epochs": 3, "resumed_from": 3}
