@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from torch import Tensor
 
 Kind = Literal["table", "signal", "image"]
 Inputs: TypeAlias = pd.DataFrame | np.ndarray
+LOSSES = ("squared_error", "absolute_error", "quantile", "poisson")
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ class Dataset:
     """Rows as they were read.
 
     `inputs` is a table, signals [N, channels, length] or images [N, channels, height, width].
-    `targets` holds labels of any type or, with `regression`, numbers. Rows of one group stay on one side
-    of every split. `test` is the test set that came with the data, if any.
+    `targets` holds labels of any type or, with `regression`, numbers: [N], or [N, targets] for several, where a
+    label has at most two values. Rows of one group stay on one side of every split. `test` is the test set that
+    came with the data, if any. With `validation`, no row is held out to stop training.
     """
 
     inputs: Inputs
@@ -68,9 +70,17 @@ class Dataset:
     signal: bool | None = None  # are a table's columns successive samples? None decides from the values
     layout: Layout | None = None
     notes: tuple[str, ...] = ()  # what the reader skipped or dropped
+    validation: Dataset | None = None
+    class_weights: dict[Any, float] | None = None  # by label. They weigh the loss, and not the user's score
+    loss: str = "squared_error"  # for regression
+    quantile: float = 0.5  # for the loss of that name
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    @property
+    def has_one_class_a_row(self) -> bool:
+        return not self.regression and self.targets.ndim == 1
 
     def take(self, index: np.ndarray) -> Dataset:
         return replace(
@@ -89,10 +99,13 @@ class Task:
 
     kind: Kind
     shape: tuple[int, ...]  # of one row: (features,), (channels, length) or (channels, height, width)
-    outputs: int  # classes, or 1 for regression
+    outputs: int  # classes, labels or targets
     rows: int  # training rows
     regression: bool = False
     numbers: int = 0  # a table's first `numbers` features are continuous; the rest are 0 or 1
+    multilabel: bool = False
+    loss: str = "squared_error"  # for regression
+    quantile: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -100,7 +113,8 @@ class Rows:
     """Encoded rows, or one batch of them.
 
     In a batch, `x` is float32 on the model's device: standardised for tables and signals, in [0, 1] for
-    images. `y` is int64 classes [N] or standardised float32 values [N, 1]. `weights` [N] averages 1.
+    images. `y` is int64 classes [N], or float32 [N, outputs]: scaled values, or labels as 0 and 1.
+    `weights` [N] averages 1.
     """
 
     x: Tensor  # images stay uint8 until a batch is taken

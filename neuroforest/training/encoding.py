@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from neuroforest.training.columns import TableEncoder, as_numbers, holds_dates, holds_numbers, squash
-from neuroforest.training.data import Dataset, Inputs, Kind, Rows, Task
+from neuroforest.training.data import LOSSES, Dataset, Inputs, Kind, Rows, Task
 
 MOST_CLASSES = 10_000
 RATED_CLASSES = 16
@@ -83,9 +83,12 @@ class Encoder:
     """All the preprocessing of one model."""
 
     inputs: TableEncoder | ArrayEncoder
-    classes: list[Any] | None  # None for regression
-    target_mean: float = 0.0
-    target_deviation: float = 1.0
+    classes: list[Any] | None  # None for regression. With `multilabel`, each label's values for absent and present
+    target_mean: float | list[float] = 0.0  # a list for several targets
+    target_deviation: float | list[float] = 1.0
+    multilabel: bool = False
+    loss: str = "squared_error"
+    quantile: float = 0.5
 
     @classmethod
     def fit(cls, dataset: Dataset, kinds: tuple[Kind, ...]) -> Encoder:
@@ -97,7 +100,10 @@ class Encoder:
         else:
             encoder = ArrayEncoder.fit(inputs, kinds)
         if dataset.regression:
-            return cls(encoder, None, float(dataset.targets.mean()), float(dataset.targets.std()) or 1.0)
+            centre, spread = _target_scale(dataset)
+            return cls(encoder, None, centre.tolist(), spread.tolist(), loss=dataset.loss, quantile=dataset.quantile)
+        if dataset.targets.ndim == 2:
+            return cls(encoder, [_label_values(labels) for labels in dataset.targets.T], multilabel=True)
         return cls(encoder, _classes(dataset.targets))
 
     @classmethod
@@ -112,10 +118,13 @@ class Encoder:
         return Task(
             kind=kinds[len(shape) - 1],
             shape=shape,
-            outputs=1 if self.classes is None else len(self.classes),
+            outputs=np.size(self.target_mean) if self.classes is None else len(self.classes),
             rows=rows,
             regression=self.classes is None,
             numbers=self.inputs.numbers,
+            multilabel=self.multilabel,
+            loss=self.loss,
+            quantile=self.quantile,
         )
 
     def encode_inputs(self, inputs: Inputs) -> torch.Tensor:
@@ -132,17 +141,29 @@ class Encoder:
             )
         else:
             x = self.encode_inputs(dataset.inputs)
+        y = self.encode_targets(dataset.targets)
+        weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
+        if dataset.class_weights and self.classes:
+            weights = weights * np.array([dataset.class_weights.get(label, 1.0) for label in self.classes])[y.numpy()]
+        return Rows(x, y, torch.tensor(weights / weights.mean(), dtype=torch.float32), x.device)
+
+    def encode_targets(self, targets: np.ndarray) -> torch.Tensor:
+        """The `y` of `Rows`."""
         if self.classes is None:
-            y = torch.tensor((dataset.targets[:, None] - self.target_mean) / self.target_deviation).float()
-        else:
-            y = torch.tensor(pd.Index(self.classes).get_indexer(dataset.targets), dtype=torch.int64)
-        weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights / dataset.weights.mean()
-        return Rows(x, y, torch.tensor(weights, dtype=torch.float32), x.device)
+            if self.loss == "poisson" and (targets < 0).any():
+                raise ValueError(f"the poisson loss needs targets of at least 0; got {targets.min():g}")
+            scaled = (targets.reshape(len(targets), -1) - self.target_mean) / self.target_deviation
+            return torch.from_numpy(scaled.astype(np.float32, order="C"))
+        if not self.multilabel:
+            return torch.from_numpy(_indices(targets, self.classes))
+        indices = [_indices(labels, values) for labels, values in zip(targets.T, self.classes, strict=True)]
+        return torch.from_numpy(np.stack(indices, axis=1)).float()
 
     def decode(self, outputs: torch.Tensor) -> np.ndarray:
-        """Class probabilities [N, classes] as they are; values [N] in the target's units."""
+        """Probabilities [N, classes or labels] as they are; values [N] or [N, targets] in the targets' units."""
         if self.classes is None:
-            return outputs[:, 0].double().numpy() * self.target_deviation + self.target_mean
+            values = outputs.numpy().astype(float) * self.target_deviation + self.target_mean
+            return values if isinstance(self.target_mean, list) else values[:, 0]
         return outputs.numpy()
 
 
@@ -198,10 +219,54 @@ def _classes(labels: np.ndarray) -> list[Any]:
     return (classes if np.isnan(values).any() else classes[np.argsort(values, kind="stable")]).tolist()
 
 
+def _label_values(labels: np.ndarray) -> list[Any]:
+    """The values for absent and present of one label among several. One of 0 and 1 need not have both."""
+    distinct = pd.unique(labels)
+    if len(distinct) > 2:
+        raise ValueError(
+            "several targets at once must be numbers, or labels of two values each; "
+            f"one has {len(distinct):,} classes. Train a model for each"
+        )
+    for pair in ([0, 1], ["0", "1"]):
+        if len(distinct) == 1 and distinct[0] in pair:
+            return [type(distinct.tolist()[0])(value) for value in pair]
+    return _classes(labels)
+
+
+def _indices(labels: np.ndarray, classes: list[Any]) -> np.ndarray:
+    indices = pd.Index(classes).get_indexer(labels).astype(np.int64)
+    if (indices < 0).any():
+        raise ValueError(f"the label {labels[indices < 0].tolist()[0]!r} occurs in no training row")
+    return indices
+
+
+def _target_scale(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Each target's centre and spread, by measures that suit the loss."""
+    targets = dataset.targets
+    if dataset.loss not in LOSSES:
+        raise ValueError(f"loss must be one of {', '.join(LOSSES)}; got {dataset.loss!r}")
+    if not (isinstance(dataset.quantile, float) and 0 < dataset.quantile < 1):
+        raise ValueError(f"quantile must be above 0 and below 1; got {dataset.quantile!r}")
+    if dataset.loss == "squared_error":
+        centre, spread = targets.mean(axis=0), targets.std(axis=0)
+    elif dataset.loss == "poisson":
+        centre, spread = np.zeros(targets.shape[1:]), targets.mean(axis=0)
+    else:  # outliers, which these losses are chosen for, would leave the other rows no range
+        centre = np.median(targets, axis=0)
+        distances = np.abs(targets - centre)
+        usual = np.quantile(distances, 0.9, axis=0) / 1.645  # a normal distribution's deviation
+        spread = np.where(usual > 0, usual, targets.std(axis=0))
+    return centre, np.where(spread > 0, spread, 1.0)
+
+
 def _outcomes(dataset: Dataset) -> np.ndarray:
     """Standardised targets, or indicators of the commonest classes [N, k]: what category rates average."""
     if dataset.regression:
-        outcomes = dataset.targets[:, None]
+        outcomes = dataset.targets.reshape(len(dataset), -1)[:, :RATED_CLASSES]
+        if dataset.loss in ("absolute_error", "quantile"):
+            outcomes = pd.DataFrame(outcomes).rank().to_numpy()
+    elif dataset.targets.ndim == 2:
+        outcomes = np.stack([pd.factorize(labels, sort=True)[0] for labels in dataset.targets.T[:RATED_CLASSES]], 1)
     else:
         codes, _ = pd.factorize(dataset.targets, sort=True)
         commonest = np.argsort(-np.bincount(codes), kind="stable")

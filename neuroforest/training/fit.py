@@ -4,7 +4,7 @@ import hashlib
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
@@ -21,6 +21,7 @@ from neuroforest.training.options import Options
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes import recipe_for
+from neuroforest.training.scoring import Scorer, Scoring, check_scoring, scoring_name
 from neuroforest.training.trainer import Trainer
 
 
@@ -30,6 +31,7 @@ def fit(
     options: Options,
     *,
     seed: int = 0,
+    scoring: Scoring | None = None,
     processes: Processes | None = None,
     encoder: Encoder | None = None,
     checkpoint: Path | None = None,
@@ -37,25 +39,39 @@ def fit(
 ) -> Predictor:
     """Train the model that `options` belong to on all of `dataset` but its validation rows.
 
-    `encoder` defaults to `fit_encoder`'s. Training goes on from `checkpoint` if that file exists, and
-    keeps it up to date.
+    `scoring` chooses the best epoch. `encoder` defaults to `fit_encoder`'s. Training goes on from `checkpoint` if
+    that file exists, and keeps it up to date.
     """
+    check_scoring(scoring)
     processes = processes or Processes.alone()
     device = processes.device
     encoder = encoder or fit_encoder(dataset, options)
+    if dataset.validation:
+        options = replace(options, validation=None)  # type: ignore[arg-type]
     recipe = recipe_for(options)(options, encoder.task(len(dataset)))
+    if scoring and not dataset.validation and not recipe.options.validation:
+        if options.validation is not None:
+            raise ValueError("scoring is for the validation rows, so validation must be above 0")
+        recipe.options = replace(recipe.options, validation=0.1)
     rows = encoder.encode(with_copies_grouped(dataset), training=True)  # no category's rate comes from a copy
-    digest = checkpoint and _digest(rows)
-    parts = split(dataset, recipe.options.validation, seed)
-    rows, validation = (rows.take(torch.from_numpy(index)).placed(device) for index in parts)
+    given = dataset.validation and encoder.encode(replace(dataset.validation, class_weights=dataset.class_weights))
+    digest = checkpoint and _digest(rows) + (_digest(given) if given else "")
+    scorer = Scorer(scoring, encoder, dataset.validation or dataset) if scoring else None
+    if given:
+        rows, validation = rows.placed(device), given.placed(device)
+    else:
+        parts = split(dataset, recipe.options.validation, seed)
+        rows, validation = (rows.take(torch.from_numpy(index)).placed(device) for index in parts)
+        scorer = scorer and scorer.take(parts[1])
 
     with _training_settings(device):
         with seeded(seed, CPU), seeded(seed, device), torch.no_grad():
             recipe.adapt(rows)
             model = recipe.build().to(device)
             recipe.initialize(model, rows)
-        trainer = Trainer(recipe, model, rows, validation, seed, processes)
+        trainer = Trainer(recipe, model, rows, validation, seed, processes, scorer)
         identity = {"model": recipe.name, "seed": seed, "data": digest, **asdict(recipe.options)}
+        identity |= _aims(dataset, scoring)
         visible = show_progress and processes.leads
         saving = checkpointed(checkpoint, trainer, identity, announce=visible) if checkpoint else nullcontext()
         with saving as after_epoch, _progress_bar(trainer, visible) as bar:
@@ -71,9 +87,20 @@ def fit_encoder(dataset: Dataset, options: Options) -> Encoder:
             f"the {recipe_type.name} model only classifies, and the target holds quantities. "
             "If they are classes, pass --task classification"
         )
+    if dataset.targets.ndim > 1 and not recipe_type.regresses:
+        raise ValueError(f"the {recipe_type.name} model gives each row one class; several labels need the forest")
     if len(dataset) < 2:
         raise ValueError(f"training needs at least 2 rows; got {len(dataset)} sample(s)")
     return Encoder.fit(dataset, recipe_type.kinds)
+
+
+def _aims(dataset: Dataset, scoring: Scoring | None) -> dict[str, str | float | None]:
+    """The defaults are None, as in the checkpoints of versions that had no others."""
+    return {
+        "scoring": scoring_name(scoring) if scoring else None,
+        "loss": None if dataset.loss == "squared_error" else dataset.loss,
+        "quantile": dataset.quantile if dataset.loss == "quantile" else None,
+    }
 
 
 def _layout(dataset: Dataset) -> Layout:

@@ -27,7 +27,9 @@ def split(dataset: Dataset, size: float, seed: int) -> tuple[np.ndarray, np.ndar
         wanted = round(size * sizes[~huge].sum())
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     shuffled = shuffled[~huge[shuffled]]
-    classes = pd.Series(np.zeros(len(shuffled)) if dataset.regression else dataset.targets[first_rows[shuffled]])
+    classes = pd.Series(
+        dataset.targets[first_rows[shuffled]] if dataset.has_one_class_a_row else np.zeros(len(shuffled))
+    )
     by_class = classes.groupby(classes)
     rank, count = by_class.cumcount().to_numpy(), by_class.transform("size").to_numpy()
 
@@ -36,7 +38,7 @@ def split(dataset: Dataset, size: float, seed: int) -> tuple[np.ndarray, np.ndar
     candidates = shuffled[spare][np.argsort(((rank + 0.5) / count)[spare], kind="stable")]
     rows_before = np.cumsum(sizes[candidates]) - sizes[candidates]
     held_out = np.isin(group_of_row, candidates[rows_before < wanted])
-    if not dataset.regression:  # a group counts as its first row's class, and may hold all the rows of another
+    if dataset.has_one_class_a_row:  # a group counts as its first row's class, and may hold all the rows of another
         labels = pd.factorize(dataset.targets)[0]
         lost = np.flatnonzero(~np.isin(labels, labels[~held_out]))
         held_out &= ~np.isin(group_of_row, group_of_row[lost[np.unique(labels[lost], return_index=True)[1]]])

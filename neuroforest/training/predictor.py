@@ -25,7 +25,7 @@ from neuroforest.training.recipes.base import Recipe
 from neuroforest.training.saved_checks import build_for, check_encoder
 
 FORMAT = "neuroforest-model"
-VERSION = 2
+VERSION = 3
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 ROWS_ENCODED_AT_ONCE = 65_536
@@ -135,7 +135,7 @@ def _decode(saved: Any, weights: bytes, device: torch.device, source: Path) -> P
     path = source / DESCRIPTION_FILE
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
         raise ValueError(f"{path} was not written by neuroforest")
-    if saved.get("version") not in (1, VERSION):
+    if saved.get("version") not in range(1, VERSION + 1):
         raise ValueError(f"{path} has format version {saved.get('version')}; upgrade neuroforest to open it")
     if hashlib.sha256(weights).hexdigest() != saved.get("weights_sha256"):
         raise ValueError(f"{source / WEIGHTS_FILE} is cut short, damaged or from another model")

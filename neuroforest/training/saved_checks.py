@@ -29,7 +29,7 @@ def _check_numbers(part: Any) -> None:
     for spec in fields(part):
         value = getattr(part, spec.name)
         items = value if isinstance(value, list) else [value]
-        if spec.type in ("float", "list[float]"):
+        if spec.type in ("float", "list[float]", "float | list[float]"):
             least = 0 if spec.name.endswith(("deviation", "scales")) else -math.inf
             if not all(isinstance(item, int | float) and least < item < math.inf for item in items):
                 raise ValueError(f"{spec.name} cannot be {str(value)[:40]}")

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
 
@@ -18,6 +17,7 @@ from neuroforest.training.global_state import seeded
 from neuroforest.training.optimizers import scale_rates
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes.base import Recipe
+from neuroforest.training.scoring import Scorer
 from neuroforest.training.step import make_step
 
 
@@ -43,13 +43,21 @@ class Trainer:
     """Trains `model` in place.
 
     Each epoch's random numbers follow from the seed and its number, so a resumed run repeats an unbroken one.
+    `scorer`, for the validation rows, takes the place of the objective's error.
     """
 
     def __init__(
-        self, recipe: Recipe, model: nn.Module, rows: Rows, validation: Rows, seed: int, processes: Processes
+        self,
+        recipe: Recipe,
+        model: nn.Module,
+        rows: Rows,
+        validation: Rows,
+        seed: int,
+        processes: Processes,
+        scorer: Scorer | None = None,
     ) -> None:
         self.recipe, self.model, self.rows, self.validation = recipe, model, rows, validation
-        self.seed, self.processes = seed, processes
+        self.seed, self.processes, self.scorer = seed, processes, scorer
         self.optimizers = recipe.optimizers(model)
         self.progress = Progress()
         if len(rows) < processes.count:
@@ -117,17 +125,17 @@ class Trainer:
     def _validate(self) -> dict[str, float]:
         self.model.eval()
         parts: dict[str, list[Tensor]] = defaultdict(list)
+        scored = []
         for batch in self.validation.batches():  # all the outputs at once would be rows times classes
             outputs = self.recipe.predict(self.model, batch.x)
-            parts["validation_error"].append(squared_errors(outputs, batch.y))
-            if not self.recipe.task.regression:
+            parts["validation_error"].append(self.recipe.objective.errors(outputs, batch.y))
+            if self.scorer:
+                scored.append(outputs)
+            if not batch.y.is_floating_point():
                 parts["validation_accuracy"].append(outputs.argmax(dim=1) == batch.y)
         scores = {name: torch.cat(own) for name, own in parts.items()}
         weights = self.validation.weights.to(self.validation.device)
-        return {name: ((score * weights).sum() / weights.sum()).item() for name, score in scores.items()}
-
-
-def squared_errors(outputs: Tensor, y: Tensor) -> Tensor:
-    """Each row's squared error; for classes, its Brier score."""
-    expected = y if y.is_floating_point() else F.one_hot(y, outputs.shape[1])
-    return (outputs - expected).square().sum(dim=1)
+        means = {name: ((score * weights).sum() / weights.sum()).item() for name, score in scores.items()}
+        if self.scorer and math.isfinite(means["validation_error"]):
+            means["validation_error"] = self.scorer.error(torch.cat(scored))
+        return means

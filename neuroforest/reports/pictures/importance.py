@@ -7,7 +7,6 @@ from neuroforest.training.columns import TableEncoder
 from neuroforest.training.data import Rows
 from neuroforest.training.encoding import ArrayEncoder
 from neuroforest.training.predictor import Predictor
-from neuroforest.training.trainer import squared_errors
 
 ROWS_PREDICTED = {"table": 100_000, "signal": 8_000, "image": 8_000}  # in all, over every shuffle
 USUAL_CLASSES = 100  # a row costs more with more, so fewer are predicted
@@ -29,7 +28,7 @@ def permutation_importance(predictor: Predictor, rows: Rows) -> np.ndarray:
 
     def error(part: int) -> float:
         inside = torch.from_numpy(parts == part).view(x.shape[1:])
-        return squared_errors(predictor.outputs(torch.where(inside, shuffled, x)), y).mean().item()
+        return predictor.recipe.objective.errors(predictor.outputs(torch.where(inside, shuffled, x)), y).mean().item()
 
     return np.array([error(part) for part in range(count)]).reshape(shape) - error(-1)
 

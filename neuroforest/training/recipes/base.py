@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from neuroforest.training.data import Kind, Rows, Task
+from neuroforest.training.objectives import objective_for
 from neuroforest.training.optimizers import warm_cosine
 from neuroforest.training.options import Options, checked_values
 
@@ -29,10 +30,10 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
     name: ClassVar[str]
     options_type: ClassVar[type[Options]]
     kinds: ClassVar[tuple[Kind, ...]] = ("table",)  # other inputs arrive flattened, as a table
-    regresses: ClassVar[bool] = False
+    regresses: ClassVar[bool] = False  # it trains on `self.objective`, and so takes several labels too
 
     def __init__(self, options: OptionsT, task: Task) -> None:
-        self.task = task
+        self.task, self.objective = task, objective_for(task)
         given = replace(options, **checked_values(options))
         chosen = {name: value for name, value in self.defaults(given).items() if getattr(given, name) is None}
         self.options = replace(given, **chosen)
@@ -87,8 +88,12 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
     # Using and explaining. These, like `finish`, run in eval mode without gradients.
 
     @abstractmethod
+    def raw(self, model: ModelT, x: Tensor) -> Tensor:
+        """The output before the objective's link: logits, scaled values or their logarithms. Explanations share it."""
+
     def predict(self, model: ModelT, x: Tensor) -> Tensor:
-        """Class probabilities [B, classes], or standardised values [B, 1]."""
+        """Probabilities or scaled values [B, outputs]."""
+        return self.objective.link(self.raw(model, x))
 
     @abstractmethod
     def leaf_reach(self, model: ModelT, x: Tensor) -> Tensor:

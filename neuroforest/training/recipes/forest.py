@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
@@ -76,22 +75,19 @@ class ForestRecipe(Recipe[ForestOptions, TableForest]):
         return [make_optimizer(AdamW, groups, betas=(0.9, 0.99), weight_decay=0.0)]
 
     def loss(self, model: TableForest, batch: Rows, phase: int) -> Tensor:
-        out = model(batch.x)
-        if self.task.regression:
-            return ((out - batch.y)[:, 0].square() * batch.weights).mean()
-        return (F.cross_entropy(out, batch.y, reduction="none") * batch.weights).mean()
+        return (self.objective.losses(model(batch.x), batch.y) * batch.weights).mean()
 
     def after_step(self, model: TableForest, optimizer: Optimizer) -> None:
         threshold = self.options.sparsity * optimizer.param_groups[0]["lr"]
         model.forest.weight.sub_(model.forest.weight.clamp(-threshold, threshold))
 
-    def predict(self, model: TableForest, x: Tensor) -> Tensor:
-        return model(x) if self.task.regression else model(x).softmax(dim=1)
+    def raw(self, model: TableForest, x: Tensor) -> Tensor:
+        return model(x)
 
     def finish(self, model: TableForest, rows: Rows) -> None:
         """Put first, for drawing, the tree whose top levels explain most of the targets' variance."""
         batch = rows.batch(slice(None, None, len(rows) // 512 + 1))
-        y = batch.y if self.task.regression else F.one_hot(batch.y, self.task.outputs).float()
+        y = self.objective.expected(batch.y)
         forest = model.forest
         top = slice(2 ** min(forest.depth, 4) - 1)
         reach = _reach(model, batch.x, slice(None), top)

@@ -138,6 +138,9 @@ class GrCANRecipe(Recipe[GrCANOptions, GrCAN]):
             features = torch.cat([model.features(batch.x) for batch in sample.batches(256)])
             model.forest.calibrate(features, sample.y.to(sample.device))
 
+    def raw(self, model: GrCAN, x: Tensor) -> Tensor:
+        return model(x)
+
     def predict(self, model: GrCAN, x: Tensor) -> Tensor:
         return model(x).exp()
 

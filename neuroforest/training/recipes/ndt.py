@@ -94,8 +94,8 @@ class NDTRecipe(Recipe[NDTOptions, NeuralDecisionTree]):
     def finish(self, model: NeuralDecisionTree, rows: Rows) -> None:
         model.record_visits(batch.x for batch in rows.batches())
 
-    def predict(self, model: NeuralDecisionTree, x: Tensor) -> Tensor:
-        return model(x).softmax(dim=1)
+    def raw(self, model: NeuralDecisionTree, x: Tensor) -> Tensor:
+        return model(x)
 
     def leaf_reach(self, model: NeuralDecisionTree, x: Tensor) -> Tensor:
         return F.one_hot(model.route(x), 2**model.depth).float()
