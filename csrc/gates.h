@@ -16,7 +16,7 @@
 
 namespace nf {
 
-enum class Gate { kSigmoid, kSmoothstep, kEntmoid15, kHard, kHardSoftsign };
+enum class Gate { kSigmoid, kSmoothstep, kEntmoid15, kHard, kHardSoftsign, kSparsemoid };
 
 struct GateRecord {
   Gate gate;
@@ -32,6 +32,7 @@ constexpr GateRecord kGates[] = {
     {Gate::kEntmoid15, "entmoid15", false},
     {Gate::kHard, "hard", true},
     {Gate::kHardSoftsign, "hard_softsign", true},
+    {Gate::kSparsemoid, "sparsemoid", false},
 };
 // clang-format on
 constexpr int kGateCount = sizeof(kGates) / sizeof(GateRecord);
@@ -81,6 +82,10 @@ NF_INLINE Split<V> split(V z) {
     V minor = smaller * smaller;
     V major = S(1) - minor;
     return {c < S(0) ? minor : major, c < S(0) ? major : minor, S(2) * shared * larger};
+  } else if constexpr (kGate == Gate::kSparsemoid) {
+    // As with torch.clamp, the kinks have the slope too. Elsewhere c - c is 0, or NaN.
+    V c = clamp_logit<Math>(z, S(1));
+    return {S(0.5) + S(0.5) * c, S(0.5) - S(0.5) * c, c == z ? Math::splat(0.5) : c - c};
   } else {
     static_assert(GateTag<kGate>::hard, "split has no branch for this soft gate");
     V floored = z <= S(0) ? Math::splat(0) : z;

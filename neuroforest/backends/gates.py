@@ -9,6 +9,7 @@ class Gate(NamedTuple):
     # Where layers start their logits. Narrow gates get less, or most rows would miss the slope.
     logit_deviation: float  # NeuralForest's, on standardised input
     widest_logit: float  # ObliviousForest's, of the farthest row
+    kinked: bool = False  # its slope jumps, so rounding a logit can change a gradient
 
 
 RECORDS = (
@@ -17,6 +18,7 @@ RECORDS = (
     Gate("entmoid15", hard=False, logit_deviation=1.4, widest_logit=1.0),
     Gate("hard", hard=True, logit_deviation=2.0, widest_logit=1.0),
     Gate("hard_softsign", hard=True, logit_deviation=2.0, widest_logit=1.0),
+    Gate("sparsemoid", hard=False, logit_deviation=1.0, widest_logit=1.0, kinked=True),
 )
 GATES = tuple(gate.name for gate in RECORDS)
 HARD_GATES = tuple(number for number, gate in enumerate(RECORDS) if gate.hard)

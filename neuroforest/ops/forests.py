@@ -143,7 +143,7 @@ def forest(
         weight: [T, L-1, F]
         bias: [T, L-1] or None
         leaves: [T, L, C]
-        gate: "sigmoid", "smoothstep", "entmoid15", "hard" or "hard_softsign"
+        gate: "sigmoid", "smoothstep", "entmoid15", "sparsemoid", "hard" or "hard_softsign"
         tree_weights: [..., T], or [..., H, T] with heads. Multiplies each tree's output.
         per_tree: keep the terms of the mean, undivided, and give [..., T, C]
 

@@ -22,7 +22,7 @@ CHANGED_RECORDS = {
 
 
 def test_the_numbers_that_exported_programs_hold():
-    assert gates.GATES[:5] == ("sigmoid", "smoothstep", "entmoid15", "hard", "hard_softsign")
+    assert gates.GATES[:6] == ("sigmoid", "smoothstep", "entmoid15", "hard", "hard_softsign", "sparsemoid")
 
 
 @pytest.mark.parametrize("number", [-1, len(gates.GATES)])

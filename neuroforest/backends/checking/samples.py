@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends import operations
-from neuroforest.backends.gates import HARD_GATES
+from neuroforest.backends.gates import gate_numbered
 from neuroforest.backends.operations import Operation
 from neuroforest.backends.shapes import AllocateCall, ForestCall, GroupedCall, PartitionCall, PermuteCall, divide_up
 
@@ -68,10 +68,11 @@ def _reduce_forest(call: ForestCall) -> ForestCall:
 def _splits(draw: Draw, call: ForestCall, nodes: Sequence[int]) -> list[Tensor]:
     """x, weight and bias, with logits of about a half: there every gate has a slope."""
     x_shape, weight_shape = (call.rows, call.features), (*nodes, call.features)
-    if draw.fine and call.gate not in HARD_GATES:
+    gate = gate_numbered(call.gate)
+    if draw.fine and not (gate.hard or gate.kinked):
         scale = 0.4 / max(1, call.features) ** 0.5
         return [draw.normal(*x_shape), draw.normal(*weight_shape) * scale, draw.normal(*nodes) * 0.2]
-    # Logits are whole numbers of units, and under 256 of them, so no rounding sends a row the other way.
+    # Logits are whole numbers of units, and under 256 of them, so no rounding takes a row across a step or a kink.
     sparsity = divide_up(max(1, call.features), MOST_TERMS)
     x = draw.integers(-1, 2, *x_shape) * (draw.integers(0, sparsity, *x_shape) == 0)
     unit = 0.5 ** ((call.features // sparsity + 4).bit_length() // 2 + 1)

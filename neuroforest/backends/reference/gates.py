@@ -18,6 +18,10 @@ def _entmoid15(z: Tensor) -> Tensor:
     return 0.5 + c * (8 - c * c).sqrt() / 8
 
 
+def _sparsemoid(z: Tensor) -> Tensor:
+    return 0.5 + torch.where(z.abs() > 1, z.detach().sign(), z) / 2  # the kinks have the slope too
+
+
 def _half_softsign(z: Tensor) -> Tensor:
     largest = torch.finfo(z.dtype).max
     c = z.clamp(-largest, largest)
@@ -25,7 +29,12 @@ def _half_softsign(z: Tensor) -> Tensor:
 
 
 Curve = Callable[[Tensor], Tensor]
-SOFT: dict[str, Curve] = {"sigmoid": torch.sigmoid, "smoothstep": _smoothstep, "entmoid15": _entmoid15}
+SOFT: dict[str, Curve] = {
+    "sigmoid": torch.sigmoid,
+    "smoothstep": _smoothstep,
+    "entmoid15": _entmoid15,
+    "sparsemoid": _sparsemoid,
+}
 # A hard gate is a step, with the gradient of one of these.
 SURROGATES: dict[str, Curve] = {"hard": torch.sigmoid, "hard_softsign": _half_softsign}
 

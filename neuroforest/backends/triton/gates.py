@@ -10,6 +10,7 @@ SMOOTHSTEP = tl.constexpr(gate_number("smoothstep"))
 ENTMOID15 = tl.constexpr(gate_number("entmoid15"))
 HARD = tl.constexpr(gate_number("hard"))
 HARD_SOFTSIGN = tl.constexpr(gate_number("hard_softsign"))
+SPARSEMOID = tl.constexpr(gate_number("sparsemoid"))
 
 
 @triton.jit
@@ -64,6 +65,13 @@ def _entmoid15(z: tl.tensor) -> tuple:
 
 
 @triton.jit
+def _sparsemoid(z: tl.tensor) -> tuple:
+    # As with torch.clamp, the kinks have the slope too. Elsewhere c - c is 0, or NaN.
+    c = _clamp(z, 1.0)
+    return 0.5 + 0.5 * c, 0.5 - 0.5 * c, tl.where(c == z, 0.5, c - c)
+
+
+@triton.jit
 def _surrogate_slope(z: tl.tensor, GATE: tl.constexpr) -> tl.tensor:
     if GATE == HARD:
         _, _, slope = _sigmoid(z)
@@ -87,6 +95,8 @@ def split(z: tl.tensor, GATE: tl.constexpr) -> tuple:
         return _smoothstep(z)
     elif GATE == ENTMOID15:
         return _entmoid15(z)
+    elif GATE == SPARSEMOID:
+        return _sparsemoid(z)
     else:
         left = tl.where(z > 0, 1, tl.where(z <= 0, 0, z))
         slope = _surrogate_slope(z, GATE)

@@ -43,8 +43,8 @@ class Case:
                 "weight": normal(*trees, nodes, self.features) * spread / max(1, self.features) ** 0.5,
                 "bias": normal(*trees, nodes) * spread / 2 if self.bias else None,
             }
-            if gate_named(self.gate).hard:
-                # Logits that every dtype holds exactly: rounding must not send a row the other way.
+            if gate_named(self.gate).hard or gate_named(self.gate).kinked:
+                # Logits that every dtype holds exactly: rounding must not take a row across a step or a kink.
                 tensors = {
                     "x": tensors["x"].round().clamp(-2, 2),
                     "weight": (tensors["weight"] * 8).round() / 8,

@@ -72,7 +72,9 @@ def test_unscaled_inputs_and_infinite_biases_stay_finite(target, gate, dtype):
         assert all(tensor.isfinite().all() for tensor in case.results(inputs).values())
 
 
-@pytest.mark.parametrize("gate, edge", [("smoothstep", 0.5), ("entmoid15", 2.0), ("hard", 1.0), ("hard_softsign", 1.0)])
+@pytest.mark.parametrize(
+    "gate, edge", [("smoothstep", 0.5), ("entmoid15", 2.0), ("sparsemoid", 1.0), ("hard", 1.0), ("hard_softsign", 1.0)]
+)
 @pytest.mark.parametrize("op", OPS[1:])
 def test_gates_at_exactly_0_and_1(target, op, gate, edge):
     case = Case(op, gate=gate, dtype=torch.float64)

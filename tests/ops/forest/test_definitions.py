@@ -33,6 +33,7 @@ DEFINITIONS = {
     "entmoid15": (entmoid15, numerical_slope(entmoid15)),
     "hard": (lambda z: float(z > 0), numerical_slope(sigmoid)),
     "hard_softsign": (lambda z: float(z > 0), lambda z: 1 / (2 * (1 + abs(z)) ** 2)),
+    "sparsemoid": (lambda z: min(max(z / 2 + 0.5, 0), 1), lambda z: 0.5 * (abs(z) <= 1)),
 }
 
 
@@ -45,7 +46,7 @@ def reference():
 @pytest.mark.parametrize("name", GATES)
 def test_gates_and_their_slopes(name):
     gate, slope = DEFINITIONS[name]
-    points = [-3, -2, -1.2, -0.5, -0.1, 0, 0.3, 0.5, 1.9, 2, 7]
+    points = [-3, -2, -1.2, -1, -0.5, -0.1, 0, 0.3, 0.5, 1, 1.9, 2, 7]
     logits = torch.tensor(points, dtype=torch.float64, requires_grad=True)
     left, right = ops.leaf_reach(logits.view(-1, 1, 1), gate=name)[:, 0].T
     assert left.tolist() == pytest.approx([gate(z) for z in points], abs=1e-15)
