@@ -1,4 +1,5 @@
 set(HOST_SOURCES
+    axis_bindings.cpp
     bindings.cpp
     forest_bindings.cpp
     grouped_bindings.cpp
@@ -9,6 +10,9 @@ set(HOST_SOURCES
     strategy.cpp)
 set(KERNEL_SOURCES
     kernels/across_trees.cpp
+    kernels/axis_few_rows.cpp
+    kernels/axis_hard.cpp
+    kernels/axis_soft.cpp
     kernels/backward.cpp
     kernels/forward.cpp
     kernels/grouped.cpp

@@ -2,6 +2,7 @@
 #include "isa.h"
 
 namespace nf {
+void bind_axis(pybind11::module_& module);
 void bind_forest(pybind11::module_& module);
 void bind_grouped(pybind11::module_& module);
 void bind_routing(pybind11::module_& module);
@@ -11,6 +12,7 @@ PYBIND11_MODULE(_neuroforest_cpu, module) {
   module.doc() = "neuroforest's CPU kernels";
   module.def("best_isa", [] { return int(nf::best_isa()); });
   nf::bind_tracer(module);
+  nf::bind_axis(module);
   nf::bind_forest(module);
   nf::bind_grouped(module);
   nf::bind_routing(module);

@@ -1,6 +1,7 @@
 // The instruction sets that the kernels are built for, and the way into each build.
 #pragma once
 
+#include "axis.h"
 #include "forest.h"
 #include "grouped.h"
 
@@ -19,6 +20,11 @@ struct Kernels {
   void (*grouped_output)(const GroupedTask<T>&);
   void (*grouped_rows_grad)(const GroupedTask<T>&);
   void (*grouped_parameter_grad)(const GroupedTask<T>&);
+  bool (*axis_hard_forward)(const AxisTask<T>&);
+  bool (*axis_hard_backward)(const AxisTask<T>&);
+  bool (*axis_soft_forward)(const AxisTask<T>&);
+  bool (*axis_soft_backward)(const AxisTask<T>&);
+  bool (*axis_few_rows)(const AxisTask<T>&);
 };
 
 // The widest set that was built and that this processor runs. It runs the narrower ones too.

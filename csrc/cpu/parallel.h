@@ -9,16 +9,23 @@
 
 namespace nf {
 
+enum class Denormals { kEverywhere, kInResults };
+
 // Treats denormals as zero in this thread while it lives. Products of many gates reach them, and on x86 each
 // one can cost a hundred cycles. ARM cores handle them at full speed.
 class FlushDenormals {
-#if defined(__x86_64__)
  public:
-  FlushDenormals() { _mm_setcsr(previous_ | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON); }
+#if defined(__x86_64__)
+  explicit FlushDenormals(Denormals where = Denormals::kEverywhere) {
+    const unsigned in_operands = where == Denormals::kEverywhere ? _MM_DENORMALS_ZERO_ON : 0;
+    _mm_setcsr((previous_ & ~_MM_DENORMALS_ZERO_MASK) | _MM_FLUSH_ZERO_ON | in_operands);
+  }
   ~FlushDenormals() { _mm_setcsr(previous_); }
 
  private:
   unsigned previous_ = _mm_getcsr();
+#else
+  explicit FlushDenormals(Denormals = Denormals::kEverywhere) {}
 #endif
 };
 

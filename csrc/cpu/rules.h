@@ -32,6 +32,11 @@ constexpr int64_t kChunkLines = 264;
 // With a tree in each lane, parameters are transposed this many vectors at a time.
 constexpr int64_t kChunkVectors = 256;
 
+// Hard axis-aligned trees with up to this many splits for each SIMD lane are swept whole. In larger ones each row
+// takes its own path. Soft ones have a split in each lane up to this many rows.
+constexpr int64_t kSweptSplitsPerLane = 32;
+constexpr int64_t kFewAxisRows = 4;
+
 // Partial sums and tiles stay under these sizes, unless one task alone needs more.
 constexpr int64_t kMaxPartialBytes = 64 * kMiB;
 constexpr int64_t kMaxScratchBytes = 256 * kMiB;

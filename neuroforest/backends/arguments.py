@@ -37,6 +37,18 @@ class ReachArgs(NamedTuple, Generic[Given]):
     logits: Given  # [B, T, L-1]
 
 
+class AxisArgs(NamedTuple, Generic[Given, Optional]):
+    """`axis_forest` gives [B, C], from N splits and leaves of W values. The tables are those of `AxisTrees`."""
+
+    x: Given  # [B, F]
+    threshold: Given  # [N]
+    sharpness: Optional  # [N]
+    leaves: Given  # [N + T, W]
+    splits: Given  # [N, 6]
+    spans: Given  # [T, 3]
+    categories: Given  # [words]
+
+
 class PartitionArgs(NamedTuple, Generic[Given]):
     """`partition` gives [2B + G + 1]: order, position and offsets, end to end."""
 
@@ -73,6 +85,9 @@ ForestGrads = ForestArgs[MaybeTensor, MaybeTensor]
 LogitsInputs = LogitsArgs[Tensor, MaybeTensor]
 LogitsNeeds = LogitsArgs[bool, bool]
 LogitsGrads = LogitsArgs[MaybeTensor, MaybeTensor]
+AxisInputs = AxisArgs[Tensor, MaybeTensor]
+AxisNeeds = AxisArgs[bool, bool]
+AxisGrads = AxisArgs[MaybeTensor, MaybeTensor]
 GroupedInputs = GroupedArgs[Tensor, MaybeTensor]
 GroupedNeeds = GroupedArgs[bool, bool]
 GroupedGrads = GroupedArgs[MaybeTensor, MaybeTensor]
@@ -81,3 +96,6 @@ GroupedGrads = GroupedArgs[MaybeTensor, MaybeTensor]
 FOREST_BY_ROW = ForestArgs(x=True, weight=False, bias=False, leaves=False, tree_weights=True)
 LOGITS_BY_ROW = LogitsArgs(logits=True, leaves=False, tree_weights=True)
 REACH_BY_ROW = ReachArgs(logits=True)
+AXIS_BY_ROW = AxisArgs(
+    x=True, threshold=False, sharpness=False, leaves=False, splits=False, spans=False, categories=False
+)

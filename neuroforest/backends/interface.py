@@ -8,6 +8,7 @@ from torch import Tensor
 
 from neuroforest.backends.arguments import (
     AllocateArgs,
+    AxisInputs,
     ForestInputs,
     GroupedInputs,
     LogitsInputs,
@@ -15,7 +16,7 @@ from neuroforest.backends.arguments import (
     PermuteArgs,
     ReachArgs,
 )
-from neuroforest.backends.shapes import AllocateCall, ForestCall, GroupedCall, PartitionCall, PermuteCall
+from neuroforest.backends.shapes import AllocateCall, AxisCall, ForestCall, GroupedCall, PartitionCall, PermuteCall
 
 Inputs = TypeVar("Inputs")
 Sizes = TypeVar("Sizes")
@@ -50,6 +51,7 @@ class Backend:
     forest_from_logits: Passes[LogitsInputs, ForestCall]
     oblivious_forest: Passes[LogitsInputs, ForestCall]
     leaf_reach: Passes[ReachArgs[Tensor], ForestCall]
+    axis_forest: Passes[AxisInputs, AxisCall]
     partition: Passes[PartitionArgs[Tensor], PartitionCall]
     permute_rows: Passes[PermuteArgs[Tensor], PermuteCall]
     allocate_batch: Passes[AllocateArgs[Tensor], AllocateCall]

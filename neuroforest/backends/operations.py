@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from neuroforest.backends import arguments, shapes
 from neuroforest.backends.interface import Backend, Passes
-from neuroforest.backends.reference import forest, grouped, routing
+from neuroforest.backends.reference import axis, forest, grouped, routing
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Operation:
-    """`describe` and `reference` take the tensors and then the options. The last `indices` tensors are int64."""
+    """`describe` and `reference` take the tensors and then the options. The last `indices` tensors are integers."""
 
     name: str
     arguments: Any  # a record from arguments.py
@@ -21,6 +22,7 @@ class Operation:
     reference: Callable[..., Tensor]
     passes: Callable[[Backend], Passes[Any, Any]]
     indices: int = 0
+    index_dtype: torch.dtype = torch.int64
     by_row: Sequence[bool] = ()  # where rows are independent
 
 
@@ -55,6 +57,16 @@ LEAF_REACH = Operation(
     reference=forest.leaf_reach,
     passes=lambda backend: backend.leaf_reach,
     by_row=arguments.REACH_BY_ROW,
+)
+AXIS_FOREST = Operation(
+    name="axis_forest",
+    arguments=arguments.AxisArgs,
+    describe=shapes.axis_call,
+    reference=axis.axis_forest,
+    passes=lambda backend: backend.axis_forest,
+    indices=3,
+    index_dtype=torch.int32,
+    by_row=arguments.AXIS_BY_ROW,
 )
 PARTITION = Operation(
     name="partition",

@@ -42,6 +42,23 @@ class ForestCall(NamedTuple):
         return Call(self.rows, self.heads, self.trees, self.depth, self.outputs, self.gate)
 
 
+class AxisCall(NamedTuple):
+    """Any size but `trees`, `width` and `outputs` can be zero."""
+
+    rows: int
+    features: int
+    trees: int
+    splits: int  # in all trees
+    words: int  # in the table of categories
+    depth: int
+    width: int  # of a leaf
+    outputs: int
+    autocast: Autocast
+
+    def sizes(self) -> tuple[int, ...]:
+        return self[:-1]
+
+
 class PartitionCall(NamedTuple):
     rows: int
     groups: int
@@ -103,6 +120,32 @@ def logits_call(
 def reach_call(logits: Tensor, gate: int, autocast: Autocast) -> ForestCall:
     rows, trees, nodes = logits.shape
     return ForestCall(rows, 0, 1, trees, depth_of(nodes + 1), 1, gate, False, autocast)
+
+
+def axis_call(
+    x: Tensor,
+    threshold: Tensor,
+    sharpness: Tensor | None,
+    leaves: Tensor,
+    splits: Tensor,
+    spans: Tensor,
+    categories: Tensor,
+    depth: int,
+    last_column: int,
+    autocast: Autocast,
+) -> AxisCall:
+    """Kernels check the tables' entries, and rely on this for their sizes."""
+    (rows, features), (count,), (all_leaves, width), (words,) = x.shape, threshold.shape, leaves.shape, categories.shape
+    if (
+        (splits.shape, spans.shape) != ((count, 6), (all_leaves - count, 3))
+        or not splits.dtype == spans.dtype == categories.dtype == torch.int32
+        or not x.device == spans.device == categories.device
+        or min(depth, last_column) < 0
+    ):
+        raise ValueError("the tables of `trees` are malformed: make them with axis_trees, and do not change them")
+    return AxisCall(
+        rows, features, all_leaves - count, count, words, min(depth, count), width, last_column + width, autocast
+    )
 
 
 def partition_call(groups: Tensor, count: int) -> PartitionCall:

@@ -1,12 +1,18 @@
 """Differentiable tree ops, to be called like torch.nn.functional."""
 
+from neuroforest.backends.axis_trees import AxisTrees, axis_trees
+from neuroforest.ops.axis import axis_forest, axis_leaf_index
 from neuroforest.ops.forests import forest, forest_from_logits, leaf_reach, oblivious_forest
 from neuroforest.ops.hard_splits import dirac, information_gain
 from neuroforest.ops.routing import Partition, allocate_batch, grouped_linear, join_batch, partition, sub_batch
 
 __all__ = [
+    "AxisTrees",
     "Partition",
     "allocate_batch",
+    "axis_forest",
+    "axis_leaf_index",
+    "axis_trees",
     "dirac",
     "forest",
     "forest_from_logits",

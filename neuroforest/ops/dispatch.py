@@ -60,8 +60,8 @@ class Op:
         for place, (name, tensor) in enumerate(given):
             check_device(name, tensor, *given[0])
             if place >= len(given) - self.operation.indices:
-                if tensor.dtype != torch.int64:
-                    raise TypeError(f"{name} must be int64, got {tensor.dtype}")
+                if tensor.dtype != self.operation.index_dtype:
+                    raise TypeError(f"{name} must be {self.operation.index_dtype}, got {tensor.dtype}")
             elif hasattr(call, "autocast"):  # the others only move values
                 check_float(name, tensor, *given[0], mixed=call.autocast is not None)
 

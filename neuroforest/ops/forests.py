@@ -1,13 +1,12 @@
 """The soft-forest ops. Nodes are breadth-first, and a gate is the probability of going left."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from neuroforest.backends import operations
 from neuroforest.backends.gates import gate_number
 from neuroforest.backends.shapes import depth_of, empty_output, empty_reach
+from neuroforest.ops.batches import as_batch, as_rows
 from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape
 from neuroforest.ops.dispatch import Op
 
@@ -100,15 +99,6 @@ def _check_leaves(leaves: Tensor, allow_heads: bool) -> int:
     return shape[-2]
 
 
-def _as_rows(tensor: Tensor, batch: torch.Size) -> Tensor:
-    """Fold the leading dimensions into one. The usual call has one already, and gets no extra autograd node."""
-    return tensor if len(batch) == 1 else tensor.reshape(math.prod(batch), *tensor.shape[len(batch) :])
-
-
-def _as_batch(rows: Tensor, batch: torch.Size) -> Tensor:
-    return rows if len(batch) == 1 else rows.reshape(*batch, *rows.shape[1:])
-
-
 def _weight_rows(tree_weights: Tensor | None, batch: torch.Size, leaves: Tensor) -> Tensor | None:
     if tree_weights is None:
         return None
@@ -121,7 +111,7 @@ def _weight_rows(tree_weights: Tensor | None, batch: torch.Size, leaves: Tensor)
                 f"tree_weights must have shape {list(full)}, or broadcast to it over the batch, got {list(given)}"
             )
         tree_weights = tree_weights.expand(full)
-    return _as_rows(tree_weights, batch)
+    return as_rows(tree_weights, batch)
 
 
 def forest(
@@ -159,8 +149,8 @@ def forest(
     if bias is not None:
         check_shape("bias", bias, nodes, "[trees, leaves - 1]")
     batch = x_shape[:-1]
-    tensors = (_as_rows(x, batch), weight, bias, leaves, _weight_rows(tree_weights, batch, leaves))
-    return _as_batch(_forest(tensors, gate_number(gate), bool(per_tree), autocast), batch)
+    tensors = (as_rows(x, batch), weight, bias, leaves, _weight_rows(tree_weights, batch, leaves))
+    return as_batch(_forest(tensors, gate_number(gate), bool(per_tree), autocast), batch)
 
 
 def _mix_logits(
@@ -173,8 +163,8 @@ def _mix_logits(
     )
     batch = logits.shape[:-2]
     check_shape("logits", logits, (*batch, leaves.shape[0], width), f"[..., trees, {meaning}]")
-    tensors = (_as_rows(logits, batch), leaves, _weight_rows(tree_weights, batch, leaves))
-    return _as_batch(op(tensors, gate_number(gate), bool(per_tree), autocast), batch)
+    tensors = (as_rows(logits, batch), leaves, _weight_rows(tree_weights, batch, leaves))
+    return as_batch(op(tensors, gate_number(gate), bool(per_tree), autocast), batch)
 
 
 def forest_from_logits(
@@ -210,4 +200,4 @@ def leaf_reach(logits: Tensor, *, gate: str = "sigmoid") -> Tensor:
             f"got {list(logits.shape)}"
         )
     batch = logits.shape[:-2]
-    return _as_batch(_leaf_reach((_as_rows(logits, batch),), gate_number(gate), autocast), batch)
+    return as_batch(_leaf_reach((as_rows(logits, batch),), gate_number(gate), autocast), batch)

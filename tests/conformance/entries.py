@@ -50,6 +50,41 @@ def _routed(x, weight, bias, groups):
     return ops.join_batch(ops.grouped_linear(ops.sub_batch(x, part), weight, bias, part), part)
 
 
+# A chain of depth 3, a lone leaf and a stump, in no order.
+_AXIS_TREES = ops.axis_trees(
+    feature=[2, 0, 1, 2],
+    children=[[-3, -1], [-7, 3], [-2, -5], [0, -4]],
+    roots=[1, -6, 2],
+    gap_left=[True, False, False, True],
+    columns=[0, 1, 1],
+)
+
+
+def _axis_trees_on(device):
+    """Rebuilt from lists, so that the tables are as fake as the inputs."""
+    return ops.AxisTrees(*(make(device) for make in _AXIS_MAKERS))
+
+
+def _maker(field):
+    if not isinstance(field, torch.Tensor):
+        return lambda device: field
+    values, dtype = field.tolist(), field.dtype
+    return lambda device: torch.tensor(values, dtype=dtype, device=device)
+
+
+_AXIS_MAKERS = [_maker(field) for field in _AXIS_TREES]
+
+
+def _soft_axis(x, threshold, sharpness, leaves):
+    return ops.axis_forest(x, _axis_trees_on(x.device), threshold, sharpness, leaves)
+
+
+def _hard_axis(x, leaves):
+    trees, threshold = _axis_trees_on(x.device), torch.zeros(4, dtype=leaves.dtype, device=x.device)
+    out = ops.axis_forest(x, trees, threshold, None, leaves)
+    return out * (x.square() + 1) + ops.axis_leaf_index(x, trees, threshold)
+
+
 ENTRIES = {
     "forest": Entry(ops.forest, ((ROWS, 5), (3, 7, 5), (3, 7), (3, 8, 2)), ("forest",)),
     "forest_heads": Entry(
@@ -70,6 +105,8 @@ ENTRIES = {
     ),
     "oblivious_forest": Entry(ops.oblivious_forest, ((ROWS, 2, 3), (2, 8, 3)), ("oblivious_forest",)),
     "leaf_reach": Entry(ops.leaf_reach, ((ROWS, 2, 7),), ("leaf_reach",)),
+    "axis_forest": Entry(_soft_axis, ((ROWS, 3), (4,), (4,), (7, 2)), ("axis_forest", "axis_trees")),
+    "hard_axis_forest": Entry(_hard_axis, ((ROWS, 3), (7, 2)), ("axis_forest", "axis_leaf_index")),
     "routed_linear": Entry(
         _routed,
         ((ROWS, 5), (4, 3, 5), (4, 3), Integers((ROWS,), 0, 3)),

@@ -1,6 +1,7 @@
 // The kernels that the host calls, one task at a time.
 #pragma once
 
+#include "cpu/axis.h"
 #include "cpu/forest.h"
 #include "cpu/grouped.h"
 #include "simd.h"
@@ -16,5 +17,12 @@ void one_path(const Task<Real>& task);
 void grouped_output(const GroupedTask<Real>& task);
 void grouped_rows_grad(const GroupedTask<Real>& task);
 void grouped_parameter_grad(const GroupedTask<Real>& task);
+
+// These stop, and return false, at a malformed tree.
+bool axis_hard_forward(const AxisTask<Real>& task);
+bool axis_hard_backward(const AxisTask<Real>& task);
+bool axis_soft_forward(const AxisTask<Real>& task);
+bool axis_soft_backward(const AxisTask<Real>& task);
+bool axis_few_rows(const AxisTask<Real>& task);
 
 }  // namespace nf::NF_VARIANT

@@ -4,6 +4,7 @@ Which kernel runs never depends on the number of rows or trees, so those may shr
 where that is cheap, since a kernel's loops go round more than once only in a large call.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,14 +12,25 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends import operations
+from neuroforest.backends.axis_trees import axis_trees
 from neuroforest.backends.gates import gate_numbered
 from neuroforest.backends.operations import Operation
-from neuroforest.backends.shapes import AllocateCall, ForestCall, GroupedCall, PartitionCall, PermuteCall, divide_up
+from neuroforest.backends.shapes import (
+    AllocateCall,
+    AxisCall,
+    ForestCall,
+    GroupedCall,
+    PartitionCall,
+    PermuteCall,
+    divide_up,
+)
 
 MOST_ELEMENTS = 1 << 21  # in a tensor, unless the fewest rows or trees make more
 FEWEST_ROWS, MOST_ROWS = 7, 4099
 FEWEST_WIDE_ROWS = 3  # the fewest whose order can differ from its inverse
 FEWEST_LEAVES, MOST_LEAVES = 128, 1 << 15  # in all trees
+MOST_AXIS_TREES, MOST_AXIS_SPLITS = 67, 2048
+CATEGORIES = 40  # more than one word holds
 MOST_GROUPS = 5
 MOST_GROUPED_PRODUCTS = 1 << 30
 MOST_GRADIENT_SCALE = 256
@@ -111,6 +123,52 @@ def gradient_scale(call: Any) -> float:
     return 2.0 ** (trees.bit_length() - 1 - call.outputs.bit_length() // 2)
 
 
+def _reduce_axis(call: AxisCall) -> AxisCall:
+    most_splits = min(MOST_AXIS_SPLITS, max(FEWEST_LEAVES, MOST_ELEMENTS // FEWEST_LEAVES // call.width))
+    trees = min(call.trees, MOST_AXIS_TREES)
+    rows = _rows_like(call.rows, max(call.features, call.outputs))
+    return call._replace(rows=rows, trees=trees, splits=min(call.splits, most_splits), words=min(call.words, 1))
+
+
+def random_trees(draw: Draw, trees: int, splits: int, depth: int) -> tuple[Tensor, Tensor]:
+    """The children and roots of up to that many splits. Half of them deepen the newest path."""
+    links: list[int | None] = [None] * trees  # the roots, and then each split's children
+    leaves = [(place, 0) for place in range(trees)]  # and their levels
+    for pick in draw.integers(0, 1 << 30, splits if depth else 0).tolist():
+        if not leaves:
+            break
+        place, level = leaves.pop(-1 if pick % 2 else pick // 2 % len(leaves))
+        links[place] = (len(links) - trees) // 2
+        if level + 1 < depth:
+            leaves += [(len(links) + side, level + 1) for side in ((0, 1) if pick % 3 else (1, 0))]
+        links += [None, None]
+    numbers = itertools.count()
+    nodes = torch.tensor([~next(numbers) if link is None else link for link in links], device="cpu")
+    return nodes[trees:].view(-1, 2), nodes[:trees]
+
+
+def _axis(draw: Draw, call: AxisCall) -> list[Tensor]:
+    """With gaps, ties and hard splits. Differences of x and a threshold are exact in 16 bits."""
+    children, roots = random_trees(draw, call.trees, call.splits, call.depth if call.features else 0)
+    count = len(children)
+    categorical = range(3, count if call.words else 0, 7)
+    trees = axis_trees(
+        draw.integers(0, max(1, call.features), count),
+        children,
+        roots,
+        gap_left=draw.integers(0, 2, count),
+        categories={split: draw.integers(0, CATEGORIES, CATEGORIES // 2) for split in categorical},
+        columns=draw.integers(0, call.outputs - call.width + 1, call.trees),
+    )
+    x = draw.integers(-16, 17, call.rows, call.features) / 8
+    x[::5] *= 16
+    x[draw.integers(0, 16, *x.shape) == 0] = torch.nan
+    sharpness = draw.integers(2, 9, count) / 4
+    sharpness[5::11] = torch.inf
+    leaves = draw.normal(count + call.trees, call.width)
+    return [x, draw.integers(-8, 9, count) / 8, sharpness, leaves, trees.splits, trees.spans, trees.categories]
+
+
 def _reduce_partition(call: PartitionCall) -> PartitionCall:
     return call._replace(rows=_rows_like(call.rows))
 
@@ -170,6 +228,7 @@ SAMPLERS: dict[Operation, Sampler] = {
     operations.FOREST_FROM_LOGITS: Sampler(_reduce_forest, _from_logits),
     operations.OBLIVIOUS_FOREST: Sampler(_reduce_forest, _oblivious),
     operations.LEAF_REACH: Sampler(_reduce_forest, _reach),
+    operations.AXIS_FOREST: Sampler(_reduce_axis, _axis),
     operations.PARTITION: Sampler(_reduce_partition, _partition),
     operations.PERMUTE_ROWS: Sampler(_reduce_permute, _permute),
     operations.ALLOCATE_BATCH: Sampler(_reduce_allocate, _allocate),

@@ -11,7 +11,7 @@ from neuroforest.backends.checking.trial import Outcome, Trial, Variant, Wanted,
 from neuroforest.backends.gates import GATES, HARD_GATES
 from neuroforest.backends.invocation import Invocation
 from neuroforest.backends.operations import Operation
-from neuroforest.backends.shapes import AllocateCall, ForestCall, GroupedCall, PartitionCall, PermuteCall
+from neuroforest.backends.shapes import AllocateCall, AxisCall, ForestCall, GroupedCall, PartitionCall, PermuteCall
 
 DTYPES = (torch.bfloat16, torch.float32, torch.float16, torch.float64)
 TIMED_RUNS = 3
@@ -58,7 +58,7 @@ class Item(NamedTuple):
 
     @property
     def needs(self) -> tuple[bool, ...]:
-        return tuple(dtype not in (None, torch.int64) for dtype in self.variant.dtypes)
+        return tuple(dtype not in (None, self.variant.operation.index_dtype) for dtype in self.variant.dtypes)
 
     @property
     def wanted(self) -> list[Wanted]:
@@ -82,6 +82,15 @@ def _forest_items(shape: Shape, dtype: torch.dtype, gate: int, scale: Scale) -> 
     yield Item(variant)
     if mixes and gate in HARD_GATES:
         yield Item(variant, trains=False)
+
+
+def _axis_items(dtype: torch.dtype, scale: Scale) -> Iterator[Item]:
+    trees = max(2, scale.leaves // 32)
+    for width, last_column in ((1, 2), (7, 0)):
+        call = AxisCall(scale.rows, 20, trees, scale.leaves - trees, 1, 12, width, last_column + width, None)
+        for sharpness in (dtype, None):
+            dtypes = (dtype, dtype, sharpness, dtype, *[torch.int32] * 3)
+            yield Item(Variant(operations.AXIS_FOREST, call, (call.depth, last_column, None), dtypes))
 
 
 def _routing_items(dtype: torch.dtype, rows: int) -> Iterator[Item]:
@@ -110,6 +119,7 @@ def items(scale: Scale, dtypes: tuple[torch.dtype, ...] = DTYPES, gates: int = l
             if gate in HARD_GATES:
                 yield from (item for item in _forest_items(ONE_PATH, dtype, gate, scale) if not item.trains)
             if not gate:
+                yield from _axis_items(dtype, scale)
                 yield from _routing_items(dtype, scale.rows)
         if not gate:
             yield from _sorting_items(scale.rows)

@@ -76,7 +76,7 @@ def _same(tensor: Tensor) -> Tensor:
 
 def _widened(tensor: Tensor) -> Tensor:
     """As the reference takes it. Autograd needs floats, and fp16 holds any byte."""
-    return tensor if tensor.dtype == torch.int64 else tensor.half() if tensor.dtype == torch.uint8 else tensor.double()
+    return tensor.double() if tensor.is_floating_point() else tensor.half() if tensor.dtype == torch.uint8 else tensor
 
 
 class Trial:

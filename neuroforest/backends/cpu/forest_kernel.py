@@ -51,12 +51,12 @@ def _native_forest(splits: Splits, call: ForestCall, mixes: bool) -> NativeFores
     return NativeForest(splits, gate, mixes, per_tree, rows, features, heads, trees, depth, outputs)
 
 
-def _widen(tensors: Tensors) -> list[Any]:
+def widen(tensors: Tensors) -> list[Any]:
     return [tensor.float() if tensor is not None and tensor.dtype in HALF_DTYPES else tensor for tensor in tensors]
 
 
 def forward(splits: Splits, inputs: Inputs, call: ForestCall, shape: Sequence[int], kept: Kept) -> Tensor:
-    values = _widen(inputs)
+    values = widen(inputs)
     first = values[0]
     forest, out = _native_forest(splits, call, inputs.leaves is not None), first.new_empty(shape)
     logits = None
@@ -70,7 +70,7 @@ def forward(splits: Splits, inputs: Inputs, call: ForestCall, shape: Sequence[in
 def backward(
     splits: Splits, grad: Tensor, inputs: Inputs, call: ForestCall, needs: ForestNeeds, kept: Sequence[Tensor]
 ) -> ForestGrads:
-    *values, grad = _widen((*inputs, grad))
+    *values, grad = widen((*inputs, grad))
     allocate = torch.empty_like if call.rows else torch.zeros_like
     grads = ForestArgs(*[allocate(value) if need else None for value, need in zip(values, needs)])
     forest = _native_forest(splits, call, inputs.leaves is not None)

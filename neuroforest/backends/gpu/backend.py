@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from neuroforest.backends.gpu import axis
 from neuroforest.backends.gpu.forest import ForestOp, LogitsOp, ReachOp
 from neuroforest.backends.gpu.protocol import Kernels
 from neuroforest.backends.grouped import GroupedProducts
@@ -18,6 +19,7 @@ def gpu_backend(kernels: Kernels, mover: RowMover, products: GroupedProducts, na
         forest_from_logits=Passes(from_logits.forward, from_logits.backward),
         oblivious_forest=Passes(oblivious.forward, oblivious.backward),
         leaf_reach=Passes(reach.forward, reach.backward),
+        axis_forest=Passes(axis.forward, axis.backward),
         partition=Passes(mover.partition_forward),
         permute_rows=Passes(mover.permute_forward, mover.permute_backward),
         allocate_batch=Passes(mover.allocate_forward, mover.allocate_backward),

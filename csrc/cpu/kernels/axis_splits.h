@@ -1,0 +1,86 @@
+// What the kernels of axis-aligned trees share: reading a split, and a tile of x.
+#pragma once
+
+#include <limits>
+
+#include "cpu/axis.h"
+#include "matrix.h"
+
+namespace nf::NF_VARIANT {
+
+constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+
+NF_INLINE bool is_within(int64_t value, int64_t first, int64_t end) {
+  return uint64_t(value - first) < uint64_t(end - first);
+}
+
+NF_INLINE Real total(Vec value) {
+  Vec terms[kSummed] = {value};
+  return sum_lanes(terms)[0];
+}
+
+// One tree of a task.
+struct AxisTree {
+  int64_t first, end, first_leaf, end_leaf, column;
+
+  NF_INLINE AxisTree(const AxisTask<Real>& task, int64_t tree)
+      : first(task.spans[tree].first),
+        end(task.spans[tree].end),
+        first_leaf(first + tree),
+        end_leaf(end + tree + 1),
+        column(task.spans[tree].column) {}
+
+  NF_INLINE bool has_leaf(int32_t child) const { return is_within(~child, first_leaf, end_leaf); }
+  // Children come later than their parent, so every path ends.
+  NF_INLINE bool has_child(int64_t split, int32_t child) const {
+    return is_within(child, split + 1, end) | has_leaf(child);
+  }
+};
+
+NF_INLINE bool can_read(const AxisTask<Real>& task, const AxisSplit& split) {
+  const int64_t words = task.sizes.words;
+  return is_within(split.feature, 0, task.sizes.features) &&
+         (split.categories < 0 ||
+          (split.categories < words && task.categories[split.categories] < words - split.categories));
+}
+
+NF_INLINE bool is_listed(const uint32_t* set, Real value) {
+  if (!(value >= 0 && value < 32.0 * set[0])) return false;
+  const int64_t category = value;
+  return set[1 + category / 32] >> category % 32 & 1;
+}
+
+NF_INLINE bool goes_left(const AxisTask<Real>& task, const AxisSplit& split, Real threshold, Real value) {
+  const bool left = split.categories < 0 ? value <= threshold : is_listed(task.categories + split.categories, value);
+  return left | ((value != value) & (split.gap_left != 0));
+}
+
+// All bits are set in the lanes that go left.
+NF_INLINE IntVec goes_left(const AxisTask<Real>& task, const AxisSplit& split, Real threshold, Vec values) {
+  IntVec left = values <= threshold;
+  if (split.categories >= 0) {
+    for (int lane = 0; lane < kLanes; lane++) left[lane] = -is_listed(task.categories + split.categories, values[lane]);
+  }
+  return split.gap_left ? left | (values != values) : left;
+}
+
+NF_INLINE bool is_hard(const AxisSplit& split, Real threshold, Real sharpness) {
+  return (split.categories >= 0) | (sharpness == kInfinity) | (threshold == kInfinity) | (threshold == -kInfinity);
+}
+
+// Transposes rows into a tile, and clears the lanes after them, up to `padded`.
+NF_INLINE void fill_tile(Matrix rows, Matrix tile, int64_t count, int64_t padded, int64_t width) {
+  rows_to_tile(rows, tile, count, width);
+  for (int64_t line = 0; line < width; line++) clear(tile[line] + count, padded - count);
+}
+
+// Notes which features are finite in every row of the tile: their splits need no masks.
+NF_INLINE void find_finite(Matrix tile, int64_t features, int64_t padded, Real* is_finite) {
+  for (int64_t feature = 0; feature < features; feature++) {
+    Vec zeros{};
+    for (int64_t row = 0; row < padded; row += kLanes) zeros += load(tile[feature] + row) * Real(0);
+    is_finite[feature] = total(zeros) == 0;
+  }
+}
+
+}  // namespace nf::NF_VARIANT
