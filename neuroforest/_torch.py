@@ -1,10 +1,12 @@
 """Every private part of torch that the package uses. A new torch release can break only this file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from typing_extensions import Self
 
 PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 
@@ -45,3 +47,26 @@ def cuda_matmul_precision() -> str:
 
 def cpu_has_bfloat16_products() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
+
+
+class ModuleWithTables(torch.nn.Module):
+    """A module whose buffers are tables: they follow it to a device, keep their dtypes, and are checked when loaded."""
+
+    def prepare_to_load(self, saved: Mapping[str, Tensor], assign: bool) -> None:
+        """Called with this module's part of a state_dict, before that is copied or, with `assign`, taken."""
+        raise NotImplementedError
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any) -> None:
+        saved = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)}
+        if saved:
+            self.prepare_to_load(saved, local_metadata.get("assign_to_params_buffers", False))
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        tables = dict(self.named_buffers(recurse=False, remove_duplicate=False))
+        super()._apply(fn, recurse)
+        for name, table in tables.items():
+            device = getattr(self, name).device
+            # `to_empty` would leave chance numbers where kernels look for indices.
+            setattr(self, name, torch.zeros_like(table, device=device) if table.is_meta else table.to(device))
+        return self

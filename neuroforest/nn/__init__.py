@@ -1,5 +1,6 @@
 """Layers that follow torch.nn."""
 
+from neuroforest.nn.axis import AxisForest
 from neuroforest.nn.boosted import BoostedForest
 from neuroforest.nn.forest import NeuralForest
 from neuroforest.nn.grouped import GroupedLinear
@@ -7,6 +8,7 @@ from neuroforest.nn.oblivious import ObliviousForest
 from neuroforest.nn.whole_model import initialize_forests, one_path
 
 __all__ = [
+    "AxisForest",
     "BoostedForest",
     "GroupedLinear",
     "NeuralForest",

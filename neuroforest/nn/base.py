@@ -16,6 +16,14 @@ def checked_count(name: str, value: int) -> int:
     return int(value)
 
 
+def check_features(x: Tensor, in_features: int) -> None:
+    check_tensor("x", x)
+    if x.dim() == 0 or x.shape[-1] != in_features:
+        raise ValueError(f"x must have shape [..., in_features] = [..., {in_features}], got {list(x.shape)}")
+    if not x.is_floating_point():
+        raise TypeError(f"x must have a floating dtype, got {x.dtype}")
+
+
 class ForestLayer(nn.Module):
     """A layer of `trees` soft trees. `gate` is read on each call, so a trained layer can be given another."""
 
@@ -30,11 +38,7 @@ class ForestLayer(nn.Module):
         self.gate = gate
 
     def check_input(self, x: Tensor) -> None:
-        check_tensor("x", x)
-        if x.dim() == 0 or x.shape[-1] != self.in_features:
-            raise ValueError(f"x must have shape [..., in_features] = [..., {self.in_features}], got {list(x.shape)}")
-        if not x.is_floating_point():
-            raise TypeError(f"x must have a floating dtype, got {x.dtype}")
+        check_features(x, self.in_features)
 
     def sample_rows(self, x: Tensor) -> Tensor:
         """x as [rows, in_features], checked for fitting parameters to it. Waits for the device."""

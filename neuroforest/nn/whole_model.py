@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from neuroforest.nn.axis import AxisForest
 from neuroforest.nn.base import ForestLayer
 from neuroforest.nn.forest import NeuralForest
 from neuroforest.nn.oblivious import ObliviousForest
@@ -19,12 +20,14 @@ def one_path(model: Model) -> Model:
 
     Its forests have hard gates. With no gradient needed, the ops then visit `depth` nodes per tree.
     """
-    if not any(isinstance(module, ForestLayer) for module in model.modules()):
+    if not any(isinstance(module, ForestLayer | AxisForest) for module in model.modules()):
         raise ValueError(f"one_path found no forest layer in {type(model).__name__}")
     frozen = copy.deepcopy(model).eval().requires_grad_(False)
     for module in frozen.modules():
         if isinstance(module, ForestLayer):
             module.gate = "hard"
+        elif isinstance(module, AxisForest):
+            module.harden()
     return frozen
 
 

@@ -24,7 +24,8 @@ def _sides(x: Tensor, threshold: Tensor, sharpness: Tensor | None, splits: Tenso
     values = x.index_select(1, feature)
     goes_left = values <= threshold
     if categories.shape[0]:
-        goes_left = torch.where(offset >= 0, _is_listed(values, offset, categories), goes_left)
+        # ONNX Runtime has no `where` for booleans.
+        goes_left = ((offset >= 0) & _is_listed(values, offset, categories)) | ((offset < 0) & goes_left)
     goes_left = goes_left | (values.isnan() & (gap_left > 0))
     hard = torch.stack([goes_left, ~goes_left], -1)
     if sharpness is None:
