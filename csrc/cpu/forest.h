@@ -64,6 +64,11 @@ struct Range {
   Range take(int64_t first, int64_t count) const { return {first, end - first < count ? end : first + count}; }
 };
 
+// One of `parts` nearly equal pieces of `count` items.
+inline Range share_of(int64_t count, int64_t part, int64_t parts) {
+  return {count * part / parts, count * (part + 1) / parts};
+}
+
 struct Tiling {
   int64_t rows;        // side by side in a tile
   int64_t stride;      // between a tile's lines

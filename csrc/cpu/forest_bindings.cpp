@@ -78,12 +78,27 @@ void backward(const Forest& forest, const Buffers& values, const Buffers& grads,
   (is_double(values) ? run<double> : run<float>)(forest, Pass::kBackward, values, grads, kept, scratch, launch);
 }
 
+template <class T>
+void find(const Forest& forest, const Buffers& values, int64_t* index, Launch launch) {
+  const Kernels<T>& kernels = kernels_for<T>(Isa(launch.first));
+  pybind11::gil_scoped_release release;
+  find_leaves(kernels, forest, to_tensors<T>(values), index, launch.second);
+}
+
+void leaf_index(const Forest& forest, Buffer x, Buffer weight, Buffer bias, Buffer index, Launch launch) {
+  if (forest.rows == 0) return;
+  if (tracer.note_tier) tracer.note_tier(name_of(Strategy::kOnePath));
+  Buffers values{x, weight, bias};
+  (is_double(values) ? find<double> : find<float>)(forest, values, index.as<int64_t>(), launch);
+}
+
 }  // namespace
 
 void bind_forest(pybind11::module_& module) {
   module.def("forest_kept_size", kept_size);
   module.def("forest_forward", forward);
   module.def("forest_backward", backward);
+  module.def("leaf_index", leaf_index);
 }
 
 }  // namespace nf

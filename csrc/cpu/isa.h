@@ -17,6 +17,7 @@ struct Kernels {
   void (*across_trees_forward)(const Task<T>&);
   void (*across_trees_backward)(const Task<T>&);
   void (*one_path)(const Task<T>&);
+  void (*leaf_index)(const Task<T>&, int64_t*);
   void (*grouped_output)(const GroupedTask<T>&);
   void (*grouped_rows_grad)(const GroupedTask<T>&);
   void (*grouped_parameter_grad)(const GroupedTask<T>&);

@@ -150,8 +150,7 @@ Task<T> ForestRun<T>::make_task(const Workspace& workspace, Range wave, int64_t 
   task.forest = forest_;
   task.tiling = plan_.tiling;
   task.rows = rows.size();
-  task.trees = {forest_.trees() * tree_group / plan_.tree_groups,
-                forest_.trees() * (tree_group + 1) / plan_.tree_groups};
+  task.trees = share_of(forest_.trees(), tree_group, plan_.tree_groups);
   task.values = from_row(forest_, values_, rows.begin);
   task.grads = from_row(forest_, grads_, rows.begin);
   task.kept = kept_ ? kept_ + rows.begin : nullptr;
@@ -210,6 +209,25 @@ void ForestRun<T>::run(const Kernels<T>& kernels, void* memory) const {
   }
 }
 
+template <class T>
+void find_leaves(const Kernels<T>& kernels, const Forest& forest, const Tensors<T>& values, int64_t* index,
+                 int threads) {
+  double cost = forest.trees() * tree_cost(forest, Strategy::kOnePath, forest.rows, kCacheLine / sizeof(T));
+  int64_t tasks = cost > 2 * rules::kThreadCost ? threads : 1;
+  int64_t row_groups = std::min(tasks, forest.rows);
+  int64_t tree_groups = std::min(tasks / row_groups, forest.trees());
+  prefer_huge_pages(index, forest.rows * forest.trees() * sizeof(int64_t));
+  parallel_for(row_groups * tree_groups, threads, [&](int64_t number) {
+    [[maybe_unused]] FlushDenormals flush;
+    Range rows = share_of(forest.rows, number / tree_groups, row_groups);
+    Range trees = share_of(forest.trees(), number % tree_groups, tree_groups);
+    Task<T> task{forest, {}, rows.size(), trees, from_row(forest, values, rows.begin)};
+    kernels.leaf_index(task, index + rows.begin * forest.trees());
+  });
+}
+
+template void find_leaves(const Kernels<float>&, const Forest&, const Tensors<float>&, int64_t*, int);
+template void find_leaves(const Kernels<double>&, const Forest&, const Tensors<double>&, int64_t*, int);
 template class ForestRun<float>;
 template class ForestRun<double>;
 

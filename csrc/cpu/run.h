@@ -39,4 +39,9 @@ class ForestRun {
   Plan plan_;
 };
 
+// index[row][tree] = the leaf at the end of that row's one path.
+template <class T>
+void find_leaves(const Kernels<T>& kernels, const Forest& forest, const Tensors<T>& values, int64_t* index,
+                 int threads);
+
 }  // namespace nf

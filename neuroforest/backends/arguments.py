@@ -37,6 +37,14 @@ class ReachArgs(NamedTuple, Generic[Given]):
     logits: Given  # [B, T, L-1]
 
 
+class SplitsArgs(NamedTuple, Generic[Given, Optional]):
+    """`leaf_index` gives int64 [B, T]."""
+
+    x: Given  # [B, F]
+    weight: Given  # [T, L-1, F]
+    bias: Optional  # [T, L-1]
+
+
 class AxisArgs(NamedTuple, Generic[Given, Optional]):
     """`axis_forest` gives [B, C], from N splits and leaves of W values. The tables are those of `AxisTrees`."""
 
@@ -85,6 +93,7 @@ ForestGrads = ForestArgs[MaybeTensor, MaybeTensor]
 LogitsInputs = LogitsArgs[Tensor, MaybeTensor]
 LogitsNeeds = LogitsArgs[bool, bool]
 LogitsGrads = LogitsArgs[MaybeTensor, MaybeTensor]
+SplitsInputs = SplitsArgs[Tensor, MaybeTensor]
 AxisInputs = AxisArgs[Tensor, MaybeTensor]
 AxisNeeds = AxisArgs[bool, bool]
 AxisGrads = AxisArgs[MaybeTensor, MaybeTensor]
@@ -96,6 +105,7 @@ GroupedGrads = GroupedArgs[MaybeTensor, MaybeTensor]
 FOREST_BY_ROW = ForestArgs(x=True, weight=False, bias=False, leaves=False, tree_weights=True)
 LOGITS_BY_ROW = LogitsArgs(logits=True, leaves=False, tree_weights=True)
 REACH_BY_ROW = ReachArgs(logits=True)
+SPLITS_BY_ROW = SplitsArgs(x=True, weight=False, bias=False)
 AXIS_BY_ROW = AxisArgs(
     x=True, threshold=False, sharpness=False, leaves=False, splits=False, spans=False, categories=False
 )

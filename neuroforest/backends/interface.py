@@ -15,6 +15,7 @@ from neuroforest.backends.arguments import (
     PartitionArgs,
     PermuteArgs,
     ReachArgs,
+    SplitsInputs,
 )
 from neuroforest.backends.shapes import AllocateCall, AxisCall, ForestCall, GroupedCall, PartitionCall, PermuteCall
 
@@ -51,6 +52,7 @@ class Backend:
     forest_from_logits: Passes[LogitsInputs, ForestCall]
     oblivious_forest: Passes[LogitsInputs, ForestCall]
     leaf_reach: Passes[ReachArgs[Tensor], ForestCall]
+    leaf_index: Passes[SplitsInputs, ForestCall]
     axis_forest: Passes[AxisInputs, AxisCall]
     partition: Passes[PartitionArgs[Tensor], PartitionCall]
     permute_rows: Passes[PermuteArgs[Tensor], PermuteCall]

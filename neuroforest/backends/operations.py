@@ -58,6 +58,14 @@ LEAF_REACH = Operation(
     passes=lambda backend: backend.leaf_reach,
     by_row=arguments.REACH_BY_ROW,
 )
+LEAF_INDEX = Operation(
+    name="leaf_index",
+    arguments=arguments.SplitsArgs,
+    describe=shapes.splits_call,
+    reference=forest.leaf_index,
+    passes=lambda backend: backend.leaf_index,
+    by_row=arguments.SPLITS_BY_ROW,
+)
 AXIS_FOREST = Operation(
     name="axis_forest",
     arguments=arguments.AxisArgs,

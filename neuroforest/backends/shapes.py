@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from neuroforest.backends.gates import HARD_GATES
+
 Autocast = torch.dtype | None
 
 
@@ -24,14 +26,14 @@ class Call(NamedTuple):
 
 
 class ForestCall(NamedTuple):
-    """Of any of the four forest ops. Only `rows` and `features` can be zero."""
+    """Of any of the forest ops. Only `rows` and `features` can be zero."""
 
     rows: int
     features: int  # 0 where the caller brings logits
     heads: int
     trees: int  # per head
     depth: int
-    outputs: int  # 1 in leaf_reach
+    outputs: int  # 1 in leaf_reach and leaf_index
     gate: int
     per_tree: bool
     autocast: Autocast
@@ -122,6 +124,11 @@ def reach_call(logits: Tensor, gate: int, autocast: Autocast) -> ForestCall:
     return ForestCall(rows, 0, 1, trees, depth_of(nodes + 1), 1, gate, False, autocast)
 
 
+def splits_call(x: Tensor, weight: Tensor, bias: Tensor | None, autocast: Autocast) -> ForestCall:
+    trees, nodes, features = weight.shape
+    return ForestCall(x.shape[0], features, 1, trees, depth_of(nodes + 1), 1, HARD_GATES[0], False, autocast)
+
+
 def axis_call(
     x: Tensor,
     threshold: Tensor,
@@ -182,3 +189,7 @@ def empty_output(rows: Tensor, leaves: Tensor, per_tree: bool, autocast: Autocas
 
 def empty_reach(logits: Tensor, autocast: Autocast) -> Tensor:
     return logits.new_empty((*logits.shape[:-1], logits.shape[-1] + 1), dtype=output_dtype(logits, autocast))
+
+
+def empty_index(x: Tensor, weight: Tensor) -> Tensor:
+    return x.new_empty((x.shape[0], weight.shape[0]), dtype=torch.int64)

@@ -106,6 +106,11 @@ class NeuralForest(ForestLayer):
         """The probability that a row reaches each leaf: [..., trees, 2**depth]."""
         return ops.leaf_reach(self._logits(x), gate=self.gate)
 
+    def leaf_index(self, x: Tensor) -> Tensor:
+        """The leaf that a row reaches by taking the likelier side of each split: int64 [..., trees]."""
+        self.check_input(x)
+        return ops.leaf_index(x, self._masked_weight(), self.bias)
+
     def balance_penalty(self, x: Tensor, *, smoothing: float = 1e-3) -> Tensor:
         """A loss term, least (depth * ln 2) when every node sends half of the rows that reach it each way.
 

@@ -2,7 +2,7 @@
 
 from neuroforest.backends.axis_trees import AxisTrees, axis_trees
 from neuroforest.ops.axis import axis_forest, axis_leaf_index
-from neuroforest.ops.forests import forest, forest_from_logits, leaf_reach, oblivious_forest
+from neuroforest.ops.forests import forest, forest_from_logits, leaf_index, leaf_reach, oblivious_forest
 from neuroforest.ops.hard_splits import dirac, information_gain
 from neuroforest.ops.routing import Partition, allocate_batch, grouped_linear, join_batch, partition, sub_batch
 
@@ -19,6 +19,7 @@ __all__ = [
     "grouped_linear",
     "information_gain",
     "join_batch",
+    "leaf_index",
     "leaf_reach",
     "oblivious_forest",
     "partition",

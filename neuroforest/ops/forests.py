@@ -5,7 +5,7 @@ from torch import Tensor
 
 from neuroforest.backends import operations
 from neuroforest.backends.gates import gate_number
-from neuroforest.backends.shapes import depth_of, empty_output, empty_reach
+from neuroforest.backends.shapes import depth_of, empty_index, empty_output, empty_reach
 from neuroforest.ops.batches import as_batch, as_rows
 from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape
 from neuroforest.ops.dispatch import Op
@@ -76,6 +76,19 @@ _leaf_reach = Op(
     ),
     fake=lambda logits, gate, autocast: empty_reach(logits, autocast),
 )
+_leaf_index = Op(
+    operations.LEAF_INDEX,
+    forward=(
+        "neuroforest::leaf_index",
+        "(Tensor x, Tensor weight, Tensor? bias, ScalarType? autocast, str backend) -> Tensor",
+    ),
+    backward=(
+        "neuroforest::leaf_index_backward",
+        "(Tensor grad, Tensor x, Tensor weight, Tensor? bias, ScalarType? autocast, bool[] needs, str backend) "
+        "-> Tensor[]",
+    ),
+    fake=lambda x, weight, bias, autocast: empty_index(x, weight),
+)
 
 
 def _is_leaf_count(count: int) -> bool:
@@ -97,6 +110,17 @@ def _check_leaves(leaves: Tensor, allow_heads: bool) -> int:
     if leaves.numel() == 0:
         raise ValueError(f"leaves must have at least one head, tree and output, got shape {list(shape)}")
     return shape[-2]
+
+
+def _check_splits(x: Tensor, weight: Tensor, bias: Tensor | None, nodes: tuple[int, ...]) -> torch.Size:
+    """Returns the batch dimensions."""
+    x_shape = x.shape
+    if not x_shape:
+        raise ValueError("x must have shape [..., features], got a scalar")
+    check_shape("weight", weight, (*nodes, x_shape[-1]), "[trees, leaves - 1, features of x]")
+    if bias is not None:
+        check_shape("bias", bias, nodes, "[trees, leaves - 1]")
+    return x_shape[:-1]
 
 
 def _weight_rows(tree_weights: Tensor | None, batch: torch.Size, leaves: Tensor) -> Tensor | None:
@@ -142,13 +166,7 @@ def forest(
     """
     names = ("x", "weight", "bias", "leaves", "tree_weights")
     autocast = check_floats(names, (x, weight, bias, leaves, tree_weights), _OPTIONAL)
-    nodes, x_shape = (*leaves.shape[:-2], _check_leaves(leaves, allow_heads=True) - 1), x.shape
-    if not x_shape:
-        raise ValueError("x must have shape [..., features], got a scalar")
-    check_shape("weight", weight, (*nodes, x_shape[-1]), "[trees, leaves - 1, features of x]")
-    if bias is not None:
-        check_shape("bias", bias, nodes, "[trees, leaves - 1]")
-    batch = x_shape[:-1]
+    batch = _check_splits(x, weight, bias, (*leaves.shape[:-2], _check_leaves(leaves, allow_heads=True) - 1))
     tensors = (as_rows(x, batch), weight, bias, leaves, _weight_rows(tree_weights, batch, leaves))
     return as_batch(_forest(tensors, gate_number(gate), bool(per_tree), autocast), batch)
 
@@ -201,3 +219,25 @@ def leaf_reach(logits: Tensor, *, gate: str = "sigmoid") -> Tensor:
         )
     batch = logits.shape[:-2]
     return as_batch(_leaf_reach((as_rows(logits, batch),), gate_number(gate), autocast), batch)
+
+
+def leaf_index(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The leaf that each row reaches in each tree, going left where a logit is above 0: int64 [..., T].
+
+    The arguments are those of `forest`, and heads give [..., H, T]. Leaves count from the left. A NaN logit goes right.
+    """
+    autocast = check_floats(("x", "weight", "bias"), (x, weight, bias), _OPTIONAL)
+    nodes = weight.shape[:-1]
+    if len(nodes) not in (2, 3) or 0 in nodes or not _is_leaf_count(nodes[-1] + 1):
+        raise ValueError(
+            "weight must have shape [trees, 2**depth - 1, features] or [heads, trees, 2**depth - 1, features], "
+            f"with at least one tree and depth 1 to {MAX_DEPTH}, got {list(weight.shape)}"
+        )
+    batch = _check_splits(x, weight, bias, nodes)
+    if len(nodes) == 3:
+        return leaf_index(x, weight.flatten(0, 1), bias if bias is None else bias.flatten(0, 1)).unflatten(
+            -1, nodes[:2]
+        )
+    if torch.is_grad_enabled():
+        x, weight, bias = x.detach(), weight.detach(), bias if bias is None else bias.detach()
+    return as_batch(_leaf_index((as_rows(x, batch), weight, bias), autocast), batch)

@@ -105,6 +105,13 @@ ENTRIES = {
     ),
     "oblivious_forest": Entry(ops.oblivious_forest, ((ROWS, 2, 3), (2, 8, 3)), ("oblivious_forest",)),
     "leaf_reach": Entry(ops.leaf_reach, ((ROWS, 2, 7),), ("leaf_reach",)),
+    "leaf_index": Entry(
+        lambda x, weight, bias, leaves: ops.forest(
+            x, weight, bias, leaves, tree_weights=ops.leaf_index(x, weight, bias).to(leaves.dtype) / 4
+        ),
+        ((ROWS, 5), (2, 3, 5), (2, 3), (2, 4, 2)),
+        ("leaf_index",),
+    ),
     "axis_forest": Entry(_soft_axis, ((ROWS, 3), (4,), (4,), (7, 2)), ("axis_forest", "axis_trees")),
     "hard_axis_forest": Entry(_hard_axis, ((ROWS, 3), (7, 2)), ("axis_forest", "axis_leaf_index")),
     "routed_linear": Entry(

@@ -1,6 +1,6 @@
 // Forward with hard gates: a row visits one node per level. Many (tree, row) pairs descend together, which
 // hides each one's wait for memory and lets their dot products share the summing of lanes.
-#include "matrix.h"
+#include "lines.h"
 #include "passes.h"
 
 namespace nf::NF_VARIANT {
@@ -31,31 +31,16 @@ NF_INLINE void turn(Path& path, Real logit) {
   if (logit != logit) path.taint = logit;
 }
 
-// The dot products at the nodes of kSummed paths.
-NF_INLINE Vec project(const Real* weight, int64_t features, const Path* paths) {
-  const Real* weights[kSummed];
-  NF_UNROLL
-  for (int i = 0; i < kSummed; i++) weights[i] = weight + (paths[i].first_logit + paths[i].node) * features;
-  Vec sums[kSummed] = {};
-  int64_t k = 0;
-  for (; k + kLanes <= features; k += kLanes) {
-    NF_UNROLL
-    for (int i = 0; i < kSummed; i++) sums[i] += load(weights[i] + k) * load(paths[i].input + k);
-  }
-  if (k < features) {
-    FirstLanes last(features - k);
-    NF_UNROLL
-    for (int i = 0; i < kSummed; i++) sums[i] += last.load(weights[i] + k) * last.load(paths[i].input + k);
-  }
-  return sum_lanes(sums);
-}
-
 void descend_affine(const Task<Real>& task, Path* paths, int count) {
+  const Matrix weight{task.values.weight, task.forest.features};
   const Real* bias = task.values.bias;
   for (int level = 0; level < task.forest.depth; level++) {
     Real dots[kPaths + kLanes];
-    for (int i = 0; i < count; i += kSummed)
-      store(dots + i, project(task.values.weight, task.forest.features, paths + i));
+    for (int first = 0; first < count; first += kSummed) {
+      const Path* some = paths + first;
+      auto split = [&](int i) { return weight[some[i].first_logit + some[i].node]; };
+      store(dots + first, dot_lines(split, [&](int i) { return some[i].input; }, weight.stride));
+    }
     for (int i = 0; i < count; i++) {
       turn(paths[i], bias ? dots[i] + bias[paths[i].first_logit + paths[i].node] : dots[i]);
     }
@@ -94,7 +79,9 @@ void clear_output(const Task<Real>& task, Range rows) {
   }
 }
 
-void run_block(const Task<Real>& task, Range rows) {
+// Calls arrive(paths, count) with each batch of paths, once they are at their leaves.
+template <class Arrive>
+void run_block(const Task<Real>& task, Range rows, Arrive arrive) {
   int64_t tree = task.trees.begin;
   int64_t row = rows.begin;
   while (tree < task.trees.end) {
@@ -109,7 +96,7 @@ void run_block(const Task<Real>& task, Range rows) {
     }
     for (int spare = count; spare % kSummed != 0; spare++) paths[spare] = paths[0];
     task.forest.affine() ? descend_affine(task, paths, count) : descend_given(task, paths, count);
-    add_leaves(task, paths, count);
+    arrive(paths, count);
   }
 }
 
@@ -119,7 +106,17 @@ void one_path(const Task<Real>& task) {
   for (int64_t first = 0; first < task.rows; first += kBlockRows) {
     Range rows = Range{0, task.rows}.take(first, kBlockRows);
     clear_output(task, rows);
-    run_block(task, rows);
+    run_block(task, rows, [&](const Path* paths, int count) { add_leaves(task, paths, count); });
+  }
+}
+
+void leaf_index(const Task<Real>& task, int64_t* index) {
+  const int64_t trees = task.forest.trees();
+  const int64_t nodes = task.forest.logits();
+  for (int64_t first = 0; first < task.rows; first += kBlockRows) {
+    run_block(task, Range{0, task.rows}.take(first, kBlockRows), [&](const Path* paths, int count) {
+      for (int i = 0; i < count; i++) index[paths[i].row * trees + paths[i].tree] = paths[i].node - nodes;
+    });
   }
 }
 

@@ -13,6 +13,7 @@ void backward(const Task<Real>& task);
 void across_trees_forward(const Task<Real>& task);
 void across_trees_backward(const Task<Real>& task);
 void one_path(const Task<Real>& task);
+void leaf_index(const Task<Real>& task, int64_t* index);
 
 void grouped_output(const GroupedTask<Real>& task);
 void grouped_rows_grad(const GroupedTask<Real>& task);

@@ -4,9 +4,20 @@
 namespace nf::NF_VARIANT {
 
 extern const Kernels<Real> kTable = {
-    forward,           backward,           across_trees_forward,   across_trees_backward, one_path,
-    grouped_output,    grouped_rows_grad,  grouped_parameter_grad, axis_hard_forward,     axis_hard_backward,
-    axis_soft_forward, axis_soft_backward, axis_few_rows,
+    forward,
+    backward,
+    across_trees_forward,
+    across_trees_backward,
+    one_path,
+    leaf_index,
+    grouped_output,
+    grouped_rows_grad,
+    grouped_parameter_grad,
+    axis_hard_forward,
+    axis_hard_backward,
+    axis_soft_forward,
+    axis_soft_backward,
+    axis_few_rows,
 };
 
 }  // namespace nf::NF_VARIANT

@@ -100,6 +100,10 @@ def _forest(draw: Draw, call: ForestCall) -> list[Tensor]:
     return [*_splits(draw, call, [*trees, (1 << call.depth) - 1]), *_mixing(draw, call, trees)]
 
 
+def _leaf_index(draw: Draw, call: ForestCall) -> list[Tensor]:
+    return _splits(draw, call, [call.trees, (1 << call.depth) - 1])
+
+
 def _reach(draw: Draw, call: ForestCall) -> list[Tensor]:
     return [draw.normal(call.rows, call.trees, (1 << call.depth) - 1) / 2]
 
@@ -228,6 +232,7 @@ SAMPLERS: dict[Operation, Sampler] = {
     operations.FOREST_FROM_LOGITS: Sampler(_reduce_forest, _from_logits),
     operations.OBLIVIOUS_FOREST: Sampler(_reduce_forest, _oblivious),
     operations.LEAF_REACH: Sampler(_reduce_forest, _reach),
+    operations.LEAF_INDEX: Sampler(_reduce_forest, _leaf_index),
     operations.AXIS_FOREST: Sampler(_reduce_axis, _axis),
     operations.PARTITION: Sampler(_reduce_partition, _partition),
     operations.PERMUTE_ROWS: Sampler(_reduce_permute, _permute),

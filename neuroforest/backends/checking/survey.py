@@ -84,6 +84,11 @@ def _forest_items(shape: Shape, dtype: torch.dtype, gate: int, scale: Scale) -> 
         yield Item(variant, trains=False)
 
 
+def _leaf_index_item(dtype: torch.dtype, scale: Scale) -> Item:
+    call = ForestCall(scale.rows, 24, 1, max(1, scale.leaves >> 8), 8, 1, HARD_GATES[0], False, None)
+    return Item(Variant(operations.LEAF_INDEX, call, (None,), (dtype, dtype, dtype)), trains=False)
+
+
 def _axis_items(dtype: torch.dtype, scale: Scale) -> Iterator[Item]:
     trees = max(2, scale.leaves // 32)
     for width, last_column in ((1, 2), (7, 0)):
@@ -119,6 +124,7 @@ def items(scale: Scale, dtypes: tuple[torch.dtype, ...] = DTYPES, gates: int = l
             if gate in HARD_GATES:
                 yield from (item for item in _forest_items(ONE_PATH, dtype, gate, scale) if not item.trains)
             if not gate:
+                yield _leaf_index_item(dtype, scale)
                 yield from _axis_items(dtype, scale)
                 yield from _routing_items(dtype, scale.rows)
         if not gate:

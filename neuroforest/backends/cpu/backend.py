@@ -1,6 +1,7 @@
 """Every op on the CPU kernels."""
 
 from neuroforest.backends.cpu import axis, forest, grouped, runtime
+from neuroforest.backends.cpu.leaf_index import leaf_index_forward
 from neuroforest.backends.cpu.routing import MOVER
 from neuroforest.backends.interface import Backend, Passes
 
@@ -9,6 +10,7 @@ BACKEND = Backend(
     forest_from_logits=Passes(forest.FROM_LOGITS.forward, forest.FROM_LOGITS.backward),
     oblivious_forest=Passes(forest.OBLIVIOUS.forward, forest.OBLIVIOUS.backward),
     leaf_reach=Passes(forest.leaf_reach_forward, forest.leaf_reach_backward),
+    leaf_index=Passes(leaf_index_forward),
     axis_forest=Passes(axis.forward, axis.backward),
     partition=Passes(MOVER.partition_forward),
     permute_rows=Passes(MOVER.permute_forward, MOVER.permute_backward),

@@ -43,7 +43,7 @@ class NativeForest(NamedTuple):
 
 
 @lru_cache
-def _native_forest(splits: Splits, call: ForestCall, mixes: bool) -> NativeForest:
+def native_forest(splits: Splits, call: ForestCall, mixes: bool) -> NativeForest:
     """Without leaves to mix, each tree's reach is its output."""
     rows, features, heads, trees, depth, outputs, gate, per_tree, _ = call
     if not mixes:
@@ -58,7 +58,7 @@ def widen(tensors: Tensors) -> list[Any]:
 def forward(splits: Splits, inputs: Inputs, call: ForestCall, shape: Sequence[int], kept: Kept) -> Tensor:
     values = widen(inputs)
     first = values[0]
-    forest, out = _native_forest(splits, call, inputs.leaves is not None), first.new_empty(shape)
+    forest, out = native_forest(splits, call, inputs.leaves is not None), first.new_empty(shape)
     logits = None
     if kept is not None and (size := native.forest_kept_size(forest, first.element_size())):
         logits = first.new_empty(size)
@@ -73,7 +73,7 @@ def backward(
     *values, grad = widen((*inputs, grad))
     allocate = torch.empty_like if call.rows else torch.zeros_like
     grads = ForestArgs(*[allocate(value) if need else None for value, need in zip(values, needs)])
-    forest = _native_forest(splits, call, inputs.leaves is not None)
+    forest = native_forest(splits, call, inputs.leaves is not None)
     native.forest_backward(forest, (*values, None), (*grads, grad), kept[0] if kept else None, grad, launch())
     return grads
 

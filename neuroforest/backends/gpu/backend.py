@@ -1,10 +1,12 @@
 """Every op, from the kernels that a GPU back end supplies."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from neuroforest.backends.gpu import axis
 from neuroforest.backends.gpu.forest import ForestOp, LogitsOp, ReachOp
+from neuroforest.backends.gpu.leaf_index import leaf_index_forward
 from neuroforest.backends.gpu.protocol import Kernels
 from neuroforest.backends.grouped import GroupedProducts
 from neuroforest.backends.interface import Backend, Passes
@@ -19,6 +21,7 @@ def gpu_backend(kernels: Kernels, mover: RowMover, products: GroupedProducts, na
         forest_from_logits=Passes(from_logits.forward, from_logits.backward),
         oblivious_forest=Passes(oblivious.forward, oblivious.backward),
         leaf_reach=Passes(reach.forward, reach.backward),
+        leaf_index=Passes(partial(leaf_index_forward, kernels)),
         axis_forest=Passes(axis.forward, axis.backward),
         partition=Passes(mover.partition_forward),
         permute_rows=Passes(mover.permute_forward, mover.permute_backward),

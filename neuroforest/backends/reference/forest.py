@@ -77,3 +77,15 @@ def oblivious_forest(
 
 def leaf_reach(logits: Tensor, gate: int, autocast: torch.dtype | None) -> Tensor:
     return _reach(_levels(_wide(logits)), gate).to(output_dtype(logits, autocast))
+
+
+def leaf_index(x: Tensor, weight: Tensor, bias: Tensor | None, autocast: torch.dtype | None) -> Tensor:
+    trees, nodes, _ = weight.shape
+    tree = torch.arange(trees, device=x.device)
+    node = tree.new_zeros(x.shape[0], trees)
+    for _ in range(depth_of(nodes + 1)):
+        logits = (_wide(x)[:, None] * _wide(weight[tree, node])).sum(-1)
+        if bias is not None:
+            logits = logits + bias[tree, node]
+        node = 2 * node + 2 - (logits > 0).long()
+    return node - nodes
