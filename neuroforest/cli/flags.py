@@ -36,6 +36,7 @@ def add_format_flags(parser: argparse.ArgumentParser) -> None:
     add("--skip-rows", type=whole_number, metavar="N", help="lines above the table")
     add("--missing", action="append", metavar="TEXT", help="another way that the file marks a gap; repeatable")
     add("--date-format", metavar="FORMAT", help="how dates are written, such as %%d/%%m/%%Y")
+    add("--first-year", type=whole_number, metavar="YEAR", help="the earliest year that two digits may stand for")
     add("--sheet", metavar="NAME", help="which sheet of a workbook (default: the first with a table)")
     add("--multiline", action="store_true", help="a quoted cell may span lines that look like rows")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neuroforest.training.columns import find_spellings
+from neuroforest.training.columns import Spellings
 
 
 def match_labels(labels: np.ndarray, classes: Sequence[Any]) -> tuple[np.ndarray, dict[str, str], dict[str, int]]:
@@ -16,7 +16,7 @@ def match_labels(labels: np.ndarray, classes: Sequence[Any]) -> tuple[np.ndarray
     """
     codes, distinct = pd.factorize(labels)
     spellings, names = list(map(str, distinct)), list(map(str, classes))
-    indices = find_spellings(spellings, names)
+    indices = Spellings(names).find(spellings)
     matched = {text: names[index] for text, index in zip(spellings, indices) if index >= 0 and text != names[index]}
     unknown = {text: rows for text, index, rows in zip(spellings, indices, np.bincount(codes).tolist()) if index < 0}
     return indices[codes], matched, unknown

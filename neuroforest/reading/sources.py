@@ -14,10 +14,11 @@ from neuroforest.reading.images import read_images
 from neuroforest.reading.tables import FileFormat, Table, is_table_file
 from neuroforest.reading.tables.outline import plain_name
 from neuroforest.reading.targets import are_quantities, last_filled, read_groups, read_targets, read_weights
+from neuroforest.reports.overlap import IDENTIFIER_NAME, LIKELY_IDENTIFIER_NAME
 from neuroforest.reports.summary import listed
+from neuroforest.training.columns import are_measurements
 from neuroforest.training.data import Dataset, Layout
 
-_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|unnamed: 0)|.*[a-z]I[dD]")
 _IDENTIFIER_ENDING = re.compile(r".*(id|key|code|no|nr|num|number|#)\.?", re.IGNORECASE)  # but also "paid"
 
 
@@ -25,7 +26,7 @@ _IDENTIFIER_ENDING = re.compile(r".*(id|key|code|no|nr|num|number|#)\.?", re.IGN
 class ReadOptions(FileFormat):
     """What the columns are for. Each is given by name, or by index from 0."""
 
-    target: str | None = None  # by default the last
+    target: str | Sequence[str] | None = None  # by default the last
     group: str | None = None
     weight: str | None = None
     drop: Sequence[str] = ()
@@ -41,7 +42,10 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, test: s
     options = options or ReadOptions()
     if is_table_file(source):
         dataset = _read_table(Path(source), options)
-        return dataset if test is None else _with_test_table(dataset, test, options)
+        if test is None:
+            return dataset
+        other = read_like(dataset, test, options)
+        return replace(dataset, test=other, notes=(*dataset.notes, *(f"test file: {note}" for note in other.notes)))
     if any([options.target, options.group, options.weight, options.drop, options.categorical, options.numeric]):
         raise ValueError(f"{source} has no named columns for options such as --target or --drop to choose")
     dataset = read_arrays(source, size=options.image_size)
@@ -77,9 +81,8 @@ def read_arrays(source: str | Path, *, labelled: bool = True, size: int | Sequen
 
 def open_later(path: Path, format: FileFormat, layout: Layout, *, predicting: bool = False) -> Table:
     """A file for testing or prediction, read with what the training file has settled."""
-    date_format = format.date_format or layout.date_format
-    format = replace(format, missing=[*layout.missing, *format.missing], date_format=date_format)
-    return Table(path, format, layout, predicting)
+    stated = {name: getattr(format, name) or getattr(layout, name) for name in ("date_format", "first_year")}
+    return Table(path, replace(format, missing=[*layout.missing, *format.missing], **stated), layout, predicting)
 
 
 def locate(table: Table, layout: Layout, wanted: Sequence[str], valued: Collection[str]) -> dict[str, int]:
@@ -118,37 +121,39 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
     if len(names) < 2:
         raise ValueError(f"{path} has one column only. If something divides it, pass --delimiter")
 
-    def named(flag: str, *names: str | None) -> set[int]:
-        return {column_index(table, name, flag) for name in names if name is not None}
+    def named(flag: str, given: str | Sequence[str] | None) -> list[int]:
+        return [column_index(table, name, flag) for name in ([given] if isinstance(given, str) else given or ())]
 
     grouping, weighing = named("--group", options.group), named("--weight", options.weight)
-    as_text, as_values = named("--categorical", *options.categorical), named("--numeric", *options.numeric)
-    chosen = named("--target", options.target)
-    dropped = dict.fromkeys({*table.source.index_columns} - as_text - as_values - chosen, "pandas' index")
-    dropped |= dict.fromkeys(named("--drop", *options.drop), "as asked")
+    as_text, as_values = named("--categorical", options.categorical), named("--numeric", options.numeric)
+    chosen, stated = list(dict.fromkeys(named("--target", options.target))), {*as_text, *as_values}
+    dropped = dict.fromkeys({*table.source.index_columns} - {*stated, *chosen}, "pandas' index")
+    dropped |= dict.fromkeys(named("--drop", options.drop), "as asked")
     others = sorted({*range(len(names))} - {*dropped, *grouping, *weighing})
-    (target,) = chosen or {last_filled(table, others)}
-    inputs = [index for index in others if index != target]
-    if not inputs:
+    chosen = chosen or [last_filled(table, others)]
+    if not (inputs := sorted({*others} - {*chosen})):
         raise ValueError(f"{path} has no column left to learn from, only the target")
+    for index, reader in enumerate(table.readers):
+        if reader.is_text and reader.sums and reader.units:
+            reader.is_text = not are_measurements({*table.text(index)} - {None}, reader.filled)
     for index in inputs:
-        if index in as_values or not (index in as_text or _IDENTIFIER_NAME.fullmatch(names[index])):
+        if index in as_values or not (index in as_text or IDENTIFIER_NAME.fullmatch(names[index])):
             table.settle(index, required=index in as_values)
     frame = table.frame({names[index]: index for index in inputs})
-    for index in sorted({*inputs} - as_text - as_values):
+    for index in sorted({*inputs} - stated):
         if _is_identifier(frame[names[index]], leads=index == 0, header=table.header):
             dropped[index] = "an identifier (--numeric keeps one that holds numbers)"
 
     notes = [*table.notes, *(f"dropped {names[index]!r}: {reason}" for index, reason in sorted(dropped.items()))]
-    notes += _doubts(table, frame, sorted({*inputs} - {*dropped} - as_text - as_values))
-    targets, regression = read_targets(table, target, options.regression)
-    if options.regression is None and (regression or table.readers[target].units):
+    notes += _doubts(table, frame, sorted({*inputs} - {*dropped, *stated}))
+    targets, regression = read_targets(table, chosen, options.regression)
+    if options.regression is None and len(chosen) == 1 and (regression or table.readers[chosen[0]].units):
         other = "classification" if regression else "regression"
         notes.append(f"the task is a guess from the target's numbers; if it is wrong, pass --task {other}")
     settled = [reader for reader in table.readers if reader.reading]
     layout = Layout(
         names,
-        names[target],
+        names[chosen[0]],
         table.header,
         list(options.missing),
         options.date_format,
@@ -156,6 +161,8 @@ def _read_table(path: Path, options: ReadOptions) -> Dataset:
         table.source.delimiter,
         spellings={reader.name: reader.spelling for reader in settled if reader.spelling},
         units={reader.name: reader.unit for reader in settled if reader.unit},
+        first_year=options.first_year,
+        more_targets=[names[index] for index in chosen[1:]],
     )
     groups, group_labels = read_groups(table, *grouping) if grouping else (None, None)
     dataset = Dataset(
@@ -189,30 +196,24 @@ def _are_serial_dates(days: np.ndarray) -> bool:
     return not ((days < 25_569) | (days > 54_789)).any() and not np.isnan(days).all()  # from 1970 to 2050
 
 
-def _with_test_table(dataset: Dataset, source: str | Path, options: ReadOptions) -> Dataset:
-    layout, inputs = dataset.layout, dataset.inputs
+def read_like(dataset: Dataset, source: str | Path, options: ReadOptions, flag: str = "--test") -> Dataset:
+    """More rows with their targets, read as `dataset`'s file was. Groups keep its numbers, and new ones get -1."""
+    layout, inputs, labels = dataset.layout, dataset.inputs, dataset.group_labels
     assert layout and isinstance(inputs, pd.DataFrame)
     if not is_table_file(source):
-        raise ValueError(f"--test {source} must be a table file, like the training data")
+        raise ValueError(f"{flag} {source} must be a table file, like the training data")
     table = open_later(Path(source), options, layout)
     valued = [name for name, column in inputs.items() if column.dtype.kind in "fM" and column.notna().any()]
-    columns = locate(table, layout, [*inputs.columns, layout.target], valued)
-    targets, _ = read_targets(table, columns.pop(layout.target), dataset.regression)
-    test = Dataset(table.frame(columns), targets, regression=dataset.regression, notes=tuple(table.notes))
-    test = _usable_rows(replace(test, groups=_training_groups(table, layout, dataset.group_labels)), table.path)
-    return replace(dataset, test=test, notes=(*dataset.notes, *(f"test file: {note}" for note in test.notes)))
-
-
-def _training_groups(table: Table, layout: Layout, labels: pd.Index | None) -> np.ndarray | None:
-    """Each test row's group by training's numbers, or -1 for a new one. A test file need not have the column."""
-    if labels is None:
-        return None
-    index = _find_names(_names_as_trained(table, layout), [labels.name]).get(labels.name)
-    return None if index is None else labels.get_indexer(table.readers[index].text(table.cells[index]))
+    columns = locate(table, layout, [*inputs.columns, *layout.targets], valued)
+    targets, _ = read_targets(table, [columns.pop(name) for name in layout.targets], dataset.regression)
+    rows = Dataset(table.frame(columns), targets, regression=dataset.regression, notes=tuple(table.notes))
+    if labels is not None and (found := _find_names(_names_as_trained(table, layout), [labels.name])):
+        rows = replace(rows, groups=labels.get_indexer(table.text(found[labels.name])))
+    return _usable_rows(rows, table.path)
 
 
 def _usable_rows(dataset: Dataset, path: Path) -> Dataset:
-    unlabelled = pd.isna(dataset.targets)
+    unlabelled = pd.isna(dataset.targets).reshape(len(dataset), -1).any(axis=1)
     usable = ~unlabelled & (True if dataset.weights is None else dataset.weights > 0)
     if not usable.any():
         raise ValueError(f"{path} has no row with a target" + ("" if unlabelled.all() else " and a weight"))
@@ -224,15 +225,18 @@ def _usable_rows(dataset: Dataset, path: Path) -> Dataset:
 
 def _is_identifier(column: pd.Series, *, leads: bool, header: bool) -> bool:
     """Nearly all different, and called an id, or else whole numbers that were handed out as one."""
-    named_so, hinted = (bool(pattern.fullmatch(str(column.name))) for pattern in (_IDENTIFIER_NAME, _IDENTIFIER_ENDING))
-    if not (named_so or hinted or leads) or column.nunique() <= 0.9 * len(column):
+    name = str(column.name)
+    if IDENTIFIER_NAME.fullmatch(name):
+        return column.nunique() > 0.9 * len(column)
+    if column.dtype.kind != "f" or ((values := column.to_numpy())[:100] % 1 > 0).any():
         return False
-    if named_so or column.dtype.kind != "f" or (column % 1).any():
-        return named_so
-    steps, least = column.diff()[1:], column.min()
-    counts_rows = (steps == 1).all() and (least in (0, 1) or (len(column) >= 20 and not 1700 < least < 2100))
-    is_serial = (steps > 0).all() or column.max() - least < 2 * len(column)
-    return bool((hinted and is_serial) or (leads and (counts_rows or (not header and least >= 10_000))))
+    steps, least = np.diff(values), column.min()
+    if (steps == 1).all() and (not 1700 < least < 2100 if len(values) >= 20 else leads and least in (0, 1)):
+        return True  # it numbers the rows, and so gives away any order that they are in
+    is_hinted = _IDENTIFIER_ENDING.fullmatch(name) or LIKELY_IDENTIFIER_NAME.fullmatch(name)
+    is_serial = is_hinted and ((steps > 0).all() or column.max() - least < 2 * len(values))
+    is_code = is_serial or (leads and not header and least >= 10_000)
+    return bool(is_code and not (values % 1 > 0).any() and column.nunique() > 0.9 * len(values))
 
 
 def _find_names(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """A table's columns that are no inputs: the target, with the task that it implies, and the weights and groups."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -11,20 +13,31 @@ MOST_NUMBERED_CLASSES = 30
 MOST_GRADES = 10  # so many may thin out towards both ends and still be classes
 
 
-def read_targets(table: Table, index: int, regression: bool | None) -> tuple[np.ndarray, bool]:
+def read_targets(table: Table, columns: Sequence[int], regression: bool | None) -> tuple[np.ndarray, bool]:
+    """Several are numbers [N, k]. If those are all 0 or 1, they are labels, of which a row may have any."""
+    if len(columns) == 1:
+        return _read_target(table, columns[0], regression)
+    names = table.layout.targets if table.layout else [None] * len(columns)
+    targets = np.stack([_read_numbers(table, index, like) for index, like in zip(columns, names)], axis=1)
+    are_labels = np.isin(np.nan_to_num(targets), (0, 1)).all()
+    if regression is False and not are_labels:
+        raise ValueError(f"{table.path}: to classify by several targets, each must hold only 0 and 1")
+    return targets, not are_labels if regression is None else regression
+
+
+def _read_target(table: Table, index: int, regression: bool | None) -> tuple[np.ndarray, bool]:
     """Numbers for regression; else labels, which stay text. Either has NaN or None in its gaps."""
     if not regression:
         reader = table.readers[index]
         if regression is None and reader.doubt and not reader.is_text:  # the guess may hang on it
             table.settle(index)
-        numbers = _read_numbers(table, index, reader.reading or reader.likeliest)
+        numbers = as_numbers(reader.name, pd.Series(reader.values(table.cells[index])))
         is_number = ~np.isnan(numbers)
         if regression is None and not reader.is_text and (reader.sums or reader.is_mostly_values):
             regression = are_quantities(numbers[is_number])
     if regression:
-        table.settle(index, required=True, like=table.layout.target if table.layout else None)
-        return _read_numbers(table, index), True
-    labels = _read_text(table, index)
+        return _read_numbers(table, index, table.layout.target if table.layout else None), True
+    labels = table.text(index)
     if len(pd.unique(numbers[is_number])) > 1 and all(is_gap(word or "") for word in set(labels[~is_number])):
         first: dict[str, str] = {}  # numbered classes: 1.0 is 1, and NA a gap
         same = {text: first.setdefault(ZERO_DECIMALS.sub("", text), text) for text in pd.unique(labels[is_number])}
@@ -44,7 +57,6 @@ def are_quantities(targets: np.ndarray) -> bool:
 
 
 def read_weights(table: Table, index: int) -> np.ndarray:
-    table.settle(index, required=True)
     weights = _read_numbers(table, index)
     if not (weights >= 0).all():
         raise ValueError(f"--weight {table.names[index]}: every row needs a finite weight of at least 0")
@@ -52,7 +64,7 @@ def read_weights(table: Table, index: int) -> np.ndarray:
 
 
 def read_groups(table: Table, index: int) -> tuple[np.ndarray, pd.Index]:
-    groups, labels = pd.factorize(_read_text(table, index))
+    groups, labels = pd.factorize(table.text(index))
     if (groups < 0).any():
         raise ValueError(f"--group {table.names[index]}: {(groups < 0).sum():,} rows have no group")
     return groups, pd.Index(labels, name=table.names[index])
@@ -61,14 +73,11 @@ def read_groups(table: Table, index: int) -> tuple[np.ndarray, pd.Index]:
 def last_filled(table: Table, columns: list[int]) -> int:
     """The default target. A separator at the end of every line makes an empty last column: pass over it."""
     for index in reversed(columns):
-        if table.readers[index].filled or pd.notna(_read_text(table, index)).any():
+        if table.readers[index].filled or pd.notna(table.text(index)).any():
             return index
     raise ValueError(f"{table.path} has no column left to be the target")
 
 
-def _read_text(table: Table, index: int) -> np.ndarray:
-    return table.readers[index].text(table.cells[index])
-
-
-def _read_numbers(table: Table, index: int, reading: str | None = None) -> np.ndarray:
-    return as_numbers(table.names[index], pd.Series(table.readers[index].values(table.cells[index], reading)))
+def _read_numbers(table: Table, index: int, like: str | None = None) -> np.ndarray:
+    table.settle(index, required=True, like=like)
+    return as_numbers(table.names[index], table.frame({"": index})[""])

@@ -11,9 +11,9 @@ from neuroforest.training.copies import has_copy_in
 from neuroforest.training.data import Dataset
 
 _BEINGS = "account|client|customer|member|participant|patient|person|player|session|speaker|student|subject|user"
-_IDENTIFIER_NAME = re.compile(
-    rf"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|({_BEINGS})[\W_]?(id|no|nr|nbr|num|number|code|key|name|#)?)|.*[a-z]I[dD]"
-)
+# The reader takes the first kind for categories. The second may also name a measurement, such as id_07.
+IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|index|unnamed: 0)|.*[a-z]I[dD]")
+LIKELY_IDENTIFIER_NAME = re.compile(rf"(?i)id[\W_].*|({_BEINGS})[\W_]?(id|no|nr|nbr|num|number|code|key|name|#)?")
 LEAST_NAMED_VALUES = 10  # with fewer, a column such as region_id holds ordinary categories
 LEAST_VALUES = 20
 LEAST_EVIDENCE = 10  # test rows
@@ -59,7 +59,7 @@ def _rows_sharing_an_identifier(name: Any, train: Dataset, test: Dataset, copied
     codes, values = pd.factorize(column, sort=numeric)
     found = pd.Index(np.asarray(values, object)).get_indexer(later.to_numpy(object))
     shared = found >= 0
-    is_named = bool(_IDENTIFIER_NAME.fullmatch(str(name)))
+    is_named = bool(IDENTIFIER_NAME.fullmatch(str(name)) or LIKELY_IDENTIFIER_NAME.fullmatch(str(name)))
     if is_named and len(values) >= LEAST_NAMED_VALUES:
         return int(shared.sum())
     if len(values) < (4 if is_named else LEAST_VALUES) or shared.mean() < 0.1:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field
 from decimal import Decimal, InvalidOperation
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from pandas.api.types import infer_dtype
 
 MISSING = ""  # the category of an empty cell
+ALL_DIFFERENT = "text that differs in almost every row"
 EMPTY_TEXT = ("", "?")
 # Only a column of numbers or dates takes these for gaps: "NA" and "None" can be real categories.
 EMPTY_NUMBER = ("na", "n/a", "nan", "nat", "null", "none", "-", ".", "#n/a", "#div/0!", "#value!", "#ref!", "#num!")
@@ -21,6 +26,11 @@ ALL_ONE_HOT = 64  # a column with more categories than this gets target rates...
 COMMON_ONE_HOT = 16  # ...and a feature of their own for only this many
 RATE_PRIOR_ROWS = 10
 RATE_FOLDS = 10
+LARGEST_NUMBER = 1e150  # the square of a much larger one would overflow
+FEW_ROWS = 32  # looking each up is quicker than finding the distinct ones
+_NUMBER = re.compile(r" *-?(\d+|\d*\.\d+)([eE][+-]?\d+)? *")
+_CODE = re.compile(r" *-?0\d")
+_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d")
 
 
 @dataclass(frozen=True)
@@ -52,9 +62,8 @@ class NumberColumn:
         self._standardise(as_numbers(self.name, column), numbers, flags)
 
     def _standardise(self, values: np.ndarray, numbers: np.ndarray, flags: np.ndarray) -> None:
-        missing = np.isnan(values)
-        numbers[:, 0] = squash((np.where(missing, self.median, values) - self.mean) / self.deviation)
-        flags[:] = missing[:, None]
+        numbers[:, 0] = standardised(values, self.median, self.mean, self.deviation)
+        flags[:] = np.isnan(values)[:, None]
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,8 @@ class TimeColumn(NumberColumn):
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> TimeColumn:
         """A cycle counts if the dates span it and differ within it: a part of one would be a second trend."""
-        days = as_numbers(name, column.dropna())
+        days = _as_days(column)
+        days = days[~np.isnan(days)]
         spanned = [cycle for cycle, length in CYCLE_DAYS.items() if np.ptp(days) >= length * 0.9]
         cycles = [cycle for cycle in spanned if np.ptp(_phase(days, cycle)) > 0.01]
         return cls(**asdict(NumberColumn.fit(name, column)), cycles=cycles)
@@ -76,7 +86,12 @@ class TimeColumn(NumberColumn):
         return 1 + 3 * len(self.cycles), int(self.flags_missing)
 
     def encode(self, column: pd.Series, numbers: np.ndarray, flags: np.ndarray) -> None:
-        days = as_numbers(self.name, _as_dates(self.name, column))
+        days = _as_days(column)
+        if np.isnan(days).any() and (others := _filled(column[np.isnan(days)])):
+            raise ValueError(
+                f"column {self.name!r} holds {others[0]!r}, and the model learnt from dates there. "
+                "Give it dates, such as 2024-01-31"
+            )
         self._standardise(days, numbers, flags)
         for index, cycle in enumerate(self.cycles):
             phase = _phase(days, cycle)
@@ -110,23 +125,24 @@ class CategoryColumn:
         return len(next(iter(self.rates.values()), [])), len(self.one_hot)
 
     def encode(self, column: pd.Series, numbers: np.ndarray, flags: np.ndarray) -> None:
-        codes, categories = self._known(column)
-        flags[:] = pd.Index(self.one_hot).get_indexer(categories)[codes, None] == np.arange(len(self.one_hot))
+        codes, categories = as_categories(column)
+        found = self._spellings.find(categories)[codes]
+        flags[:] = found[:, None] == np.arange(len(self.one_hot))
         if self.rates:
-            unseen = [0.0] * numbers.shape[1]
-            numbers[:] = np.array([self.rates.get(category, unseen) for category in categories])[codes]
+            numbers[:] = self._rate_rows[found]
 
     def unseen(self, column: pd.Series) -> np.ndarray:
         """Which rows hold a category that training never saw. A gap is none."""
-        codes, categories = self._known(column)
-        return ~pd.Index(categories).isin([MISSING, *(self.rates or self.one_hot)])[codes]
-
-    def _known(self, column: pd.Series) -> tuple[np.ndarray, list[str]]:
-        """As `as_categories`, in training's spelling."""
         codes, categories = as_categories(column)
-        known = list(self.rates or self.one_hot)
-        found = find_spellings(categories.tolist(), known)
-        return codes, [known[index] if index >= 0 else category for category, index in zip(categories, found)]
+        return ((self._spellings.find(categories) < 0) & (categories != MISSING))[codes]
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(list(dict.fromkeys([*self.one_hot, *self.rates])))
+
+    @cached_property
+    def _rate_rows(self) -> np.ndarray:
+        return np.array([*map(self.rates.get, self._spellings.exact), [0.0] * self.widths[0]], np.float32)
 
     def encode_out_of_fold(
         self, column: pd.Series, outcomes: np.ndarray, groups: np.ndarray | None, numbers: np.ndarray
@@ -165,7 +181,7 @@ class TableEncoder:
                 columns.append(NumberColumn.fit(name, column))
             elif distinct > max(0.9 * len(column), 10):
                 _refuse_stray_text(name, column)
-                dropped[name] = "text that differs in almost every row"
+                dropped[name] = ALL_DIFFERENT
             else:
                 columns.append(CategoryColumn.fit(name, column, outcomes))
         if not columns:
@@ -185,12 +201,16 @@ class TableEncoder:
     def numbers(self) -> int:
         return sum(column.widths[0] for column in self.columns)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return (sum(sum(column.widths) for column in self.columns),)
 
     def spans(self) -> list[tuple[slice, slice]]:
         """Where each column's continuous and 0/1 features lie."""
+        return self._spans
+
+    @cached_property
+    def _spans(self) -> list[tuple[slice, slice]]:
         widths = np.array([column.widths for column in self.columns])
         ends = widths.cumsum(axis=0) + np.array([0, self.numbers])
         return [(slice(a - m, a), slice(b - n, b)) for (a, b), (m, n) in zip(ends.tolist(), widths.tolist())]
@@ -199,17 +219,40 @@ class TableEncoder:
         self, table: pd.DataFrame, outcomes: np.ndarray | None = None, groups: np.ndarray | None = None
     ) -> np.ndarray:
         """Features [N, F]. Give `outcomes` and any `groups` for the rows that the encoder was fitted on."""
-        absent = [column.name for column in self.columns if column.name not in table]
-        if absent:
+        names = Counter(table.columns.tolist())
+        if absent := [column.name for column in self.columns if not names[column.name]]:
             raise ValueError(f"the model needs columns that are not there: {', '.join(absent)}")
-        if twice := {*table.columns[table.columns.duplicated()]} & {column.name for column in self.columns}:
-            raise ValueError(f"there is more than one column named {min(twice)!r}")
+        if twice := [column.name for column in self.columns if names[column.name] > 1]:
+            raise ValueError(f"there is more than one column named {twice[0]!r}")
         features = np.empty((len(table), *self.shape), np.float32, order="F")
-        for column, (numbers, flags) in zip(self.columns, self.spans()):
+        for column, (numbers, flags) in zip(self.columns, self._spans):
             column.encode(table[column.name], features[:, numbers], features[:, flags])
             if outcomes is not None and isinstance(column, CategoryColumn) and column.rates:
                 column.encode_out_of_fold(table[column.name], outcomes, groups, features[:, numbers])
         return np.ascontiguousarray(features)
+
+
+class Spellings:
+    """Finds a text among known ones, or the only one that differs in case, closing punctuation or number format."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self.exact = {text: index for index, text in enumerate(known)}
+
+    def find(self, texts: Iterable[str]) -> np.ndarray:
+        """Each text's index, or -1."""
+        found = [self.exact[text] if text in self.exact else self._loose.get(_loose(text), -1) for text in texts]
+        return np.array(found, dtype=np.int64)
+
+    @cached_property
+    def _loose(self) -> dict[str | Decimal, int]:
+        loose: dict[str | Decimal, int] = {}
+        for key, index in zip(map(_loose, self.exact), self.exact.values()):
+            loose[key] = -1 if key in loose else index
+        return loose
+
+
+def standardised(values: np.ndarray, median: ArrayLike, mean: ArrayLike, deviation: ArrayLike) -> np.ndarray:
+    return squash((np.where(np.isnan(values), median, values) - mean) / deviation)
 
 
 def squash(values: np.ndarray) -> np.ndarray:
@@ -217,55 +260,65 @@ def squash(values: np.ndarray) -> np.ndarray:
 
 
 def holds_dates(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64")
+    """By its type, or as text with the year first."""
+    if column.dtype.kind in "biufmM":
+        return column.dtype.kind == "M"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return _has_date_type(column.dtype.categories)
+    if _DATE.match(next((cell for cell in column if isinstance(cell, str) and not is_gap(cell)), "")):
+        return not _filled(column[np.isnan(_as_days(column))])
+    return _has_date_type(column)
 
 
 def holds_numbers(column: pd.Series) -> bool:
-    """By its type, or because only marks for gaps, such as "?", keep it from having such a type."""
+    """By its type, or as text that has marks for gaps, such as "?", or spells measurements."""
+    if column.dtype.kind in "biufm" or holds_dates(column):
+        return True
     if isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    if column.dtype.kind in "biufMm" or pd.api.types.infer_dtype(column) in (
-        "integer", "floating", "mixed-integer-float", "decimal", "boolean", "date", "datetime", "timedelta",
-    ):  # fmt: skip
+    if infer_dtype(column) in ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "timedelta"):
         return True
-    texts = list(map(str, column.dropna().unique()))
-    return any(map(is_gap, texts)) and not all(map(is_gap, texts)) and all(map(_is_number_or_gap, texts))
+    texts = set(map(str, column.dropna().unique()))
+    if not all(_NUMBER.fullmatch(text) or is_gap(text) for text in texts) or all(map(is_gap, texts)):
+        return False
+    has_gap_marks = any(map(is_gap, texts)) and not any(map(_CODE.match, texts))
+    return has_gap_marks or are_measurements(texts, column.count())
+
+
+def are_measurements(texts: Collection[str], rows: int) -> bool:
+    """Of a column's distinct numbers, held as text: are they too many to be categories, or many and not whole?"""
+    if len(texts) <= 10 or any(map(_CODE.match, texts)):
+        return False
+    are_versions = any(text + "0" in texts for text in texts if "." in text)  # 3.10 is not 3.1
+    return len(texts) > rows / 2 or (any(re.search(r"[.,]0*[1-9]", text) for text in texts) and not are_versions)
 
 
 def as_numbers(name: str, column: pd.Series) -> np.ndarray:
     """float64, with NaN for missing values. Dates count days from 1970, and durations count days."""
     if holds_dates(column):
-        column = pd.to_datetime(column, utc=True).dt.as_unit("us") - pd.Timestamp(0, unit="s", tz="UTC")
-    elif column.dtype.kind not in "biufm":
-        column = _without_gap_marks(column).infer_objects()
+        return _as_days(column)
+    if column.dtype.kind not in "biufm":
+        column = column.astype(object)
+        column = column.mask(column.isin([*filter(is_gap, _words(column.unique()))])).infer_objects()
     if column.dtype.kind == "m":
         column = column / pd.Timedelta(days=1)
     try:
-        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+        is_plain = isinstance(column.dtype, np.dtype) and column.dtype != object
+        values = column.values.astype(float, copy=False) if is_plain else column.to_numpy(float, na_value=np.nan)
     except (ValueError, TypeError) as error:
         raise ValueError(f"column {name!r} must hold numbers: {error}") from None
-    if (np.abs(values) > 1e150).any():  # their squares would overflow
+    if np.count_nonzero(abs(values) > LARGEST_NUMBER):
         raise ValueError(f"column {name!r} holds infinity or a number beyond 1e150")
     return values
 
 
 def as_categories(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Each row's code, and each code's text. 3 and 3.0 are one category, as a gap makes integers floats."""
-    codes, values = pd.factorize(column, use_na_sentinel=False)
-    merged, categories = pd.factorize(np.array([_category_text(value) for value in values], dtype=object))
-    return merged[codes], categories
-
-
-def find_spellings(texts: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """Each text's index in `known`, or -1.
-
-    It also matches one that differs in case, closing punctuation or number format, if only one does.
-    """
-    exact = {text: index for index, text in enumerate(known)}
-    loose: dict[str | Decimal, int] = {}
-    for index, key in enumerate(() if exact.keys() >= set(texts) else map(_loose, known)):
-        loose[key] = -1 if key in loose else index
-    return np.array([exact[text] if text in exact else loose.get(_loose(text), -1) for text in texts], dtype=np.int64)
+    is_short = len(column) <= FEW_ROWS
+    codes, values = (slice(None), column) if is_short else pd.factorize(column, use_na_sentinel=False)
+    places: dict[str, int] = {}
+    merged = [places.setdefault(category_text(value), len(places)) for value in values]
+    return np.array(merged, dtype=np.intp)[codes], np.array(list(places), dtype=object)
 
 
 def tidy(text: str) -> str:
@@ -280,45 +333,43 @@ def is_gap(text: str) -> bool:
 def _loose(text: str) -> str | Decimal:
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip("'\"").rstrip(".,;") or text
     try:
-        number = Decimal(re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", text))
+        number = Decimal({"false": "0", "true": "1"}.get(text) or re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", text))
     except InvalidOperation:
         return text
     return number if number.is_finite() else text
 
 
-def _is_number_or_gap(text: str) -> bool:
-    """Digits with a leading zero are a code."""
-    return is_gap(text) or bool(re.fullmatch(r" *-?(0|[1-9]\d*|\d*\.\d+)([eE][+-]?\d+)? *", text))
+def _words(cells: Iterable[Any]) -> list[str]:
+    return [cell for cell in cells if isinstance(cell, str)]
 
 
-def _without_gap_marks(column: pd.Series) -> pd.Series:
-    column = column.astype(object)
-    return column.mask(column.isin([cell for cell in column.unique() if isinstance(cell, str) and is_gap(cell)]))
+def _filled(column: pd.Series) -> list[Any]:
+    return [cell for cell in column.dropna().drop_duplicates().tolist() if not is_gap(str(cell))]
 
 
 def _refuse_stray_text(name: str, column: pd.Series) -> None:
     """Measurements and dates must not be dropped for one word among them."""
-    cells = column.dropna().tolist()
-    words = [cell for cell in cells if isinstance(cell, str)]
-    if pd.Series(words, dtype=object).drop_duplicates().str.fullmatch(r"-?\d*\.\d+").sum() > len(cells) / 2:
-        words = [word for word in words if not _is_number_or_gap(word)]
-    if 0 < len(words) < len(cells) / 5:
+    words = [word for word in _words(column) if not _DATE.match(word) and not is_gap(word)]
+    if sum("." in word for word in set(filter(_NUMBER.fullmatch, words))) > column.count() / 2:
+        words = [word for word in words if not _NUMBER.fullmatch(word)]
+    if 0 < len(words) < column.count() / 5:
         raise ValueError(f"column {name!r} holds numbers or dates, but also {words[0]!r}. If it is a gap, make it NaN")
 
 
-def _as_dates(name: str, column: pd.Series) -> pd.Series:
-    """Text counts if it has the year first. Numbers never do: programs count days from different years."""
-    if holds_dates(column):
-        return column
-    column = _without_gap_marks(column)
-    texts = column.astype(str).where(column.notna(), "")
-    dates = pd.to_datetime(texts.where(texts.str.match(r"\d{4}[-/]")), format="ISO8601", utc=True, errors="coerce")
-    if len(others := column[dates.isna() & column.notna()]):
-        raise ValueError(
-            f"column {name!r} holds {others.iloc[0]!r}, and the model learnt from dates there. "
-            "Give it dates, such as 2024-01-31"
-        )
-    return dates
+def _has_date_type(cells: pd.Series | pd.Index) -> bool:
+    return infer_dtype(cells) in ("date", "datetime", "datetime64", "period")
+
+
+def _as_days(column: pd.Series) -> np.ndarray:
+    """NaN for what is no date. A period counts as its start. No number does: programs count from different years."""
+    if not (column.dtype.kind == "M" and isinstance(column.dtype, np.dtype | pd.DatetimeTZDtype)):
+        column = column.astype(object).where(column.notna())
+        if infer_dtype(column) == "period":
+            column = column.astype(pd.PeriodDtype(column.dropna().iloc[0].freq)).dt.start_time
+        elif not _has_date_type(column):
+            column = column.astype(str).where(lambda texts: texts.str.match(r"\d{4}[-/]", na=False))
+        column = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+    return (column.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
 def _phase(days: np.ndarray, cycle: str) -> np.ndarray:
@@ -326,12 +377,10 @@ def _phase(days: np.ndarray, cycle: str) -> np.ndarray:
     return (np.floor(days) + 3.5 if cycle == "weekday" else days) / CYCLE_DAYS[cycle] % 1
 
 
-def _category_text(value: Any) -> str:
+def category_text(value: Any) -> str:
     """One spelling, whether the value came through our reader or the user's."""
-    if pd.isna(value):
-        return MISSING
-    text = str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
-    if (text := tidy(text)) in EMPTY_TEXT:
+    text = tidy(str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value))
+    if text in EMPTY_TEXT or pd.isna(value):
         return MISSING
     if whole := re.fullmatch(r"(-?\d+)\.0+", text):
         return whole[1]

@@ -22,7 +22,7 @@ def with_copies_grouped(dataset: Dataset) -> Dataset:
     _, first_rows = np.unique(copies, return_index=True)
     if len(first_rows) == len(dataset) or not inputs.size:
         return dataset
-    if isinstance(inputs, pd.DataFrame) and _repeats_by_nature(inputs.iloc[first_rows], len(dataset)):
+    if isinstance(inputs, pd.DataFrame) and _repeats_by_nature(inputs.iloc[first_rows], inputs):
         return dataset
     return replace(dataset, groups=copies if dataset.groups is None else _joined(dataset.groups, copies))
 
@@ -74,7 +74,7 @@ def _digests(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.array([hashlib.sha256((row + zero).tobytes()).digest() for row in array], dtype=object)
 
 
-def _repeats_by_nature(distinct: pd.DataFrame, rows: int) -> bool:
+def _repeats_by_nature(distinct: pd.DataFrame, table: pd.DataFrame) -> bool:
     """Do rows repeat because few are possible? New rows will repeat them too, and training needs every one.
 
     So it is with no finely measured column, if the `distinct` rows are little more than the categories of one
@@ -82,7 +82,7 @@ def _repeats_by_nature(distinct: pd.DataFrame, rows: int) -> bool:
     """
     shares = [column.value_counts(normalize=True, dropna=False).to_numpy() for _, column in distinct.items()]
     counts = np.array([np.count_nonzero(each) for each in shares])
-    numeric = np.array([holds_numbers(column) for _, column in distinct.items()])
+    numeric = np.array([holds_numbers(column) for _, column in table.items()])
     if (counts[numeric] > FEW).any():
         return False
     widest = np.argmax(counts * ~numeric)
@@ -91,7 +91,7 @@ def _repeats_by_nature(distinct: pd.DataFrame, rows: int) -> bool:
         if _numbered(others).max() + 1 <= len(distinct) / 2:
             return True
     chance_matches = len(distinct) * np.prod([each @ each for each in shares])  # of a row drawn column by column
-    return bool(chance_matches >= 0.25 and (len(distinct) <= FEW or rows > MANY_REPEATS * len(distinct)))
+    return bool(chance_matches >= 0.25 and (len(distinct) <= FEW or len(table) > MANY_REPEATS * len(distinct)))
 
 
 def _joined(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:

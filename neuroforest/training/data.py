@@ -29,6 +29,12 @@ class Layout:
     delimiter: str | None = None
     spellings: dict[str, str] | None = None  # by column: how numbers were written, or the order in dates
     units: dict[str, str] | None = None  # by column, where it had one. None if they were not recorded
+    first_year: int | None = None  # if it was stated
+    more_targets: list[str] | None = None
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.target, *(self.more_targets or ())]
 
     @property
     def is_version_1_file(self) -> bool:
@@ -41,7 +47,7 @@ class Layout:
 
     def names_by_order(self, width: int, source: object) -> list[str]:
         """The names of `width` unnamed columns: the training file's, with or without its target."""
-        for names in (self.columns, [name for name in self.columns if name != self.target]):
+        for names in (self.columns, [name for name in self.columns if name not in self.targets]):
             if len(names) == width:
                 return names
         raise ValueError(

@@ -99,6 +99,16 @@ def test_dates_are_read_as_in_training_or_refused(predict):
     assert len(predict("sold,k\n,1\n")) == 1
 
 
+def test_the_first_year_is_remembered(predict):
+    train("born,y\n" + "".join(f"3/{row % 28 + 1}/{row + 45},{row * 1.5}\n" for row in ROWS), "--first-year", "1925")
+    assert predict("born\n3/14/30\n3/14/55\n").equals(predict("born\n1930-03-14\n1955-03-14\n"))
+
+
+def test_one_and_zero_match_true_and_false(predict):
+    train("member,k,y\n" + "".join(f"{row % 2 == 1},{row % 3},{row * 1.5}\n" for row in ROWS))
+    assert predict("member,k\n1,1\n0,1\n").equals(predict("member,k\nTrue,1\nFalse,1\n"))
+
+
 def test_one_column_keeps_its_gaps(predict):
     train("x,y\n" + "".join(f"{row % 9},{row * 1.5}\n" for row in ROWS))
     assert predict("x\n1\n\n2\n\n", "--keep", "x")["x"].fillna(0).tolist() == [1, 0, 2]

@@ -50,16 +50,36 @@ def test_numbers(column, cells, values):
         ("2022/1/2|2022-01-31T23:00:00-02:00|NA|1500-01-01", ["2022-01-02", "2022-02-01 01:00", "NaT", "1500-01-01"]),
         ("2022-Jan-10|10JAN2021|May 3, 2020 at 4:05 PM", ["2022-01-10", "2021-01-10", "2020-05-03 16:05"]),
         (
-            "01-Feb-75|Mar 3, 69 10:15|4Jan68|Jan 25 2022",
-            ["1975-02-01", "1969-03-03 10:15", "2068-01-04", "2022-01-25"],
+            "01-Feb-75|Mar 3, 69 10:15|4Jan39|Jan 25 2055",
+            ["1975-02-01", "1969-03-03 10:15", "2039-01-04", "2055-01-25"],
         ),
         ("Tue Oct 10 2023 10:00:00 GMT+0200|2022-01-01 10:00 UTC-5", ["2023-10-10 08:00", "2022-01-01 15:00"]),
         ("2022-01-01 10:00:00 EST|25/07/2022 10:00 CEST", ["2022-01-01 15:00", "2022-07-25 08:00"]),
+        ("1.2.10|25.3.11", ["2010-02-01", "2011-03-25"]),
         ("01/01/2022|05/05/2022", ["2022-01-01", "2022-05-05"]),
     ],
 )
 def test_dates(column, cells, dates):
     np.testing.assert_array_equal(column(cells), np.array(dates, "datetime64[us]"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "dates"),
+    [
+        ("1/25/55 7:05|2/29/00|3/1/24", {"first_year": 1925}, ["1955-01-25 07:05", "2000-02-29", "2024-03-01"]),
+        ("01-Feb-75|4Jan68|Jan 25 1822|", {"first_year": 1969}, ["1975-02-01", "2068-01-04", "1822-01-25", "NaT"]),
+        ("1.2.55|1850-01-01", {"first_year": 1900, "date_format": "%d.%m.%y"}, ["1955-02-01", "1850-01-01"]),
+    ],
+)
+def test_an_open_century_is_asked_for(column, cells, options, dates):
+    with pytest.raises(ValueError, match=r"column 'x' .*(55|68).*--first-year"):
+        column(cells, date_format=options.get("date_format"))
+    np.testing.assert_array_equal(column(cells, **options), np.array(dates, "datetime64[us]"))
+
+
+@pytest.mark.parametrize("cells", ["1.2.10|1.3.11", "1.2.10|1.13.10", "1.2.10|" * 9 + "2.0.1"])
+def test_versions_are_no_dates(column, cells):
+    assert column(cells).tolist() == cells.split("|")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Each kind of file gives the same rows, with the types that it holds."""
 
+import bz2
 import gzip
+import lzma
 import zipfile
 from datetime import date, timedelta
 from decimal import Decimal
@@ -47,6 +49,27 @@ def write_arff(table, path):
     path.write_text(lines("% Ann's flats", "@relation flats", *attributes, "@data", "% first", rows), encoding="utf-8")
 
 
+def write_with(package, writer):
+    def write(table, path):
+        pytest.importorskip("python_calamine")
+        pytest.importorskip(package)
+        writer(table, path)
+
+    return write
+
+
+def write_xls(table, path):
+    import xlwt
+
+    book, stamp = xlwt.Workbook(), xlwt.easyxf(num_format_str="yyyy-mm-dd hh:mm")
+    sheet = book.add_sheet("Flats")
+    for index, (name, column) in enumerate(table.items()):
+        sheet.write(0, index, name)
+        for row, value in column.dropna().items():
+            sheet.write(row + 1, index, value, *[stamp] * (name == "sold"))
+    book.save(path)
+
+
 def as_json_lines(table):
     return table.to_json(orient="records", lines=True, date_format="iso")
 
@@ -58,6 +81,12 @@ WRITERS = {
     "lower.xlsx": lambda table, path: write_sheet(table, path, startrow=3, startcol=2),
     "t.jsonl": lambda table, path: path.write_text(as_json_lines(table)),
     "t.jsonl.gz": lambda table, path: path.write_bytes(gzip.compress(as_json_lines(table).encode())),
+    "t.xls": write_with("xlwt", write_xls),
+    "t.ods": write_with("odf", lambda table, path: table.to_excel(path, index=False)),
+    "t.csv.bz2": lambda table, path: path.write_bytes(bz2.compress(table.to_csv(index=False).encode())),
+    "t.jsonl.xz": lambda table, path: path.write_bytes(lzma.compress(as_json_lines(table).encode())),
+    "t.parquet.gzip": lambda table, path: table.to_parquet(path, compression="gzip"),
+    "t.parquet.gz": lambda table, path: path.write_bytes(gzip.compress(table.to_parquet())),
     "t.arff": write_arff,
     "parts": write_parts,
     "csv.zip": write_zip("t.csv", lambda table: table.to_csv(index=False)),
@@ -96,6 +125,17 @@ def test_digits_held_as_text_stay_text(name, tmp_path):
     assert dataset.notes[0] == "numbers held as text stay text (--numeric makes them numbers): 'code'"
     assert dataset.notes[1].endswith("--task regression")
     assert read_dataset(tmp_path / name, ReadOptions(numeric=["code"])).inputs["code"].tolist() == [1234] * 6
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.jsonl"])
+def test_measurements_held_as_text_are_numbers(name, tmp_path):
+    rows = np.arange(60)
+    numbers = pd.DataFrame({"length": rows % 12 / 4, "income": rows * 7919 % 9973, "y": rows * 1.25})
+    codes = {"zip": (10115 + rows % 12).astype(str), "version": [f"3.{row % 12}" for row in rows]}
+    WRITERS[name](numbers.astype(str).assign(**codes, OrderNo=(500 + 3 * rows).astype(str)), tmp_path / name)
+    dataset = read_dataset(tmp_path / name, ReadOptions(target="y"))
+    assert dataset.inputs.to_dict("list") == numbers.drop(columns="y").assign(**codes).to_dict("list")
+    assert dataset.targets.tolist() == numbers["y"].tolist()
 
 
 @pytest.mark.parametrize("index_name", [None, "flat"])

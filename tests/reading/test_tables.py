@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's rows, or a message that names the cause and the cure."""
 
 import gzip
+import lzma
 import unicodedata
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from neuroforest.reading.sources import ReadOptions, read_dataset
 from neuroforest.reading.tables import delimited
+from neuroforest.training.encoding import Encoder
 from tests.reading.table_files import lines
 from tests.training.samples import flats
 
@@ -111,6 +113,7 @@ def test_the_message_names_an_option_that_works(read, content, message, cure):
         ("", "t.csv", "no rows"),
         (HEADER, "t.csv", "no rows"),
         (gzip.compress(CLEAN.encode())[:-30], "t.csv.gz", "cut short"),
+        (lzma.compress(CLEAN.encode())[:99] + bytes(999), "t.csv.xz", "damaged"),
         (CLEAN, "t.parquet", "cannot read"),
         (b"PK", "t.xlsx", "cannot read"),
         ("@attribute a real\n@attribute b{x,y}\n@data\n{0 1,1 y}\n", "t.arff", "sparse"),
@@ -322,3 +325,38 @@ def test_two_delimiters_that_fit_are_asked_about(read):
 def test_a_header_of_words_and_small_numbers_is_no_row(read):
     with pytest.raises(ValueError, match="--header"):
         read(lines("kind,1,2,y", *(f"u,{row % 4},{row % 3},{'ab'[row % 2]}" for row in range(12))))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["a,900,80000", "b,7,150", "a,12,3000", ",919,83150"],
+        ["a,-20.5,8.25", "b,30.25,-1.5", "a,2.5,0", "All,12.25,6.75"],
+    ],
+)
+def test_totals_need_no_label_where_one_value_dominates(read, rows):
+    assert len(read(lines("item,count,price", *rows))) == 3
+
+
+@pytest.mark.parametrize("name", ["position", "guid"])
+def test_a_row_counter_is_dropped_wherever_it_stands(read, name):
+    rows = (f"{row % 7},{row + 1},{1950 + row},{row // 20}" for row in range(40))
+    dataset = read(lines(f"x,{name},year,y", *rows))
+    assert list(dataset.inputs) == ["x", "year"]
+    assert dataset.notes[0].startswith(f"dropped {name!r}: an identifier")
+
+
+@pytest.mark.parametrize("cells", [["1", "2", "NA"], ["2022-01-01", "2022-02-01"], [f"{n}.5" for n in range(12)]])
+def test_stated_categories_stay_categories(read, cells):
+    dataset = read(lines("x,y", *(f"{cell},{y}" for cell in cells for y in "ab")), categorical=["x"])
+    assert sorted(Encoder.fit(dataset, ("table",)).inputs.columns[0].one_hot) == sorted(cells)
+
+
+def test_several_targets(read):
+    text = lines("p,x,q,r", "1,5,0,2.5", "0,3,0,1", "1,4,NA,7", "0,9,1,3")
+    labels, values = (read(text, test=text, target=names, drop=[other]) for *names, other in ("qpr", "prq"))
+    assert labels.targets.tolist() == labels.test.targets.tolist() == [[0, 1], [0, 0], [1, 0]]
+    assert values.targets.tolist() == values.test.targets.tolist() == [[1, 2.5], [0, 1], [1, 7], [0, 3]]
+    assert (labels.regression, values.regression, labels.layout.targets) == (False, True, ["q", "p"])
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        read(text, target=["p", "r"], regression=False)

@@ -12,22 +12,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from neuroforest.reading.tables.parsing import (
-    MARKS,
-    ORDERS,
-    TRUTH,
-    WORD_UNIT,
-    matches,
-    parse,
-    plain_numbers,
-    with_points,
-)
+from neuroforest.reading.tables.parsing import MARKS, ORDERS, TRUTH, WORD_UNIT, matches, parse, plain_numbers
 from neuroforest.reading.tables.source import FileFormat
 from neuroforest.training.columns import EMPTY_NUMBER, EMPTY_TEXT, tidy
 from neuroforest.training.data import Layout
 
 SPELLINGS = {".": ("1234.5", "1,234.5"), ",": ("1234,5", "1.234,5")}  # without and with thousands
 ZERO_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")
+OPEN_YEARS = np.datetime64("2040")  # from here to 68, two digits are as likely a birth as a date to come
+_VERSION = r"^(\d|1[0-2])\.[1-9]?\d\.\d\d?\d?$"
 _SURELY_DECIMAL = re.compile(r"-?(?:\d*([.,])(?:\d\d?|\d{4,})|0([.,])\d+)")
 
 
@@ -45,6 +38,8 @@ class ColumnReader:
         self.units: dict[str, str] = {}  # each with a cell that has it
         self.marks: set[str] = set()  # those that occur
         self.doubt = ""  # a cell on which the readings differ
+        self.open_year = ""  # a date whose century is in doubt
+        self.may_be_versions = True  # such as 1.2.10: no cell shows a date, by a day above 12 or a leading zero
         self.has_whole = self.has_padded = False  # cells like 950, and like 1.200
         self.stray, self.is_mostly_values = "", False  # the cell that left no reading
 
@@ -57,37 +52,34 @@ class ColumnReader:
                 self.sums = {mark: self.sums[mark]}  # which spares trying the others
                 self.marks.add(mark)
         mark = next((mark for mark in MARKS if mark in self.sums), ".")
-        values = plain_numbers(cells) if is_typed or mark == "." else None
-        if values is None:
-            values = plain_numbers(with_points(self._without_gaps(cells), mark))
+        if (values := plain_numbers(cells, mark)) is None:
+            values = plain_numbers(self._without_gaps(cells), mark)
         if values is None or not (filled := len(cells) - np.isnan(values).sum()):
             return self._survey_text(cells.cast(pa.string()))
         if not is_typed and list(self.sums) != [mark] and (mark not in self.sums or matches(cells, "[.,]").any()):
             return self._survey_text(cells)
         total = values.sum() if filled == len(cells) else np.nansum(values)
         self.sums = {mark: self.sums[mark] + total for mark in MARKS if mark in self.sums}
-        self.filled += filled
+        self.filled, self.may_be_versions = self.filled + filled, False
         self.largest = max(self.largest, np.nanmax(values), -np.nanmin(values))
         self.has_whole |= len(self.sums) > 1 and bool(total)
         self.marks.update("." if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type) else "")
         if "" not in self.units and (is_nonzero := abs(values) > 0).any():
             self.units[""] = str(cells[is_nonzero.argmax()]).strip()
 
-    def is_sum(self, cell: pa.ChunkedArray) -> bool | None:
-        """Is this one cell the sum of the surveyed ones? None if it is no number."""
+    def sum_evidence(self, cell: pa.ChunkedArray) -> int | None:
+        """None if this one cell is no number, 0 if not the sum of the surveyed ones, 1 if so maybe by chance, or 2."""
         values = {mark: self.values(cell, mark)[0] for mark in MARKS if mark in self.sums and not _holds_dates(cell)}
-        if np.isnan(list(values.values())).all():
-            return None
-        return any(max(1, 1000 * abs(value - self.sums[mark])) < abs(value) for mark, value in values.items())
-
-    @property
-    def has_large_sum(self) -> bool:
-        """So far beyond every cell that no ordinary row would hold it."""
-        return any(abs(total) > 2 * self.largest for total in self.sums.values())
+        for mark, value in values.items():
+            if 1000 * abs(value - self.sums[mark]) < (size := abs(value)) > 1:
+                return 2 if size > 2 * self.largest or (size != self.largest and (size >= 100 or size % 1)) else 1
+        return None if np.isnan(list(values.values())).all() else 0
 
     def settle(self, required: bool, delimiter: str | None, like: str | None, layout: Layout | None) -> None:
         """Find the `reading`, if there is one. There must be if `required`, or if it is `like` that of `layout`."""
         required = required or like is not None
+        if self.may_be_versions and self.filled and not (required or self.format.date_format):
+            return
         readings = [each for each in self.sums if required or not (each == TRUTH or (self.is_text and each in MARKS))]
         if not readings and (required or (self.is_mostly_values and not self.is_text)):
             raise self._refusal(
@@ -95,6 +87,9 @@ class ColumnReader:
                 "that marks a gap, --date-format if it is a date, --skip-rows or --header if it is a heading"
                 + ("" if required else f", or --categorical {self.name!r} if the values are categories")
             )
+        if readings and self.open_year and not (self.format.first_year or (layout and layout.is_version_1_file)):
+            cure = "Pass --first-year, such as 1930 for the years 1930 to 2029"
+            raise self._refusal(f"has dates such as {self.open_year!r}, whose century is open. {cure}")
         if readings:
             self._check_unit(layout.units.get(like, "") if like and layout and layout.units is not None else None)
         if len(readings) > 1 and self.doubt and readings[0] != self.format.date_format:
@@ -117,12 +112,11 @@ class ColumnReader:
 
     def values(self, cells: pa.ChunkedArray, reading: str | None = None) -> np.ndarray:
         """Numbers as float64, or dates as datetime64 in UTC."""
-        reading = reading or self.reading or "."
+        reading = reading or self.reading or self.likeliest
         if _holds_dates(cells):
             return cells.cast(pa.timestamp("us"), safe=False).to_numpy()
-        values = plain_numbers(cells) if reading == "." or cells.type != pa.string() else None
-        if values is None:
-            values = parse(self._without_gaps(cells), reading)
+        if (values := plain_numbers(cells, reading)) is None:
+            values = parse(self._without_gaps(cells), reading, self.format.first_year)
         for text in self.format.missing if values.dtype.kind == "f" else ():
             with suppress(ValueError):  # -999 is also -999.0
                 values = np.where(values == float(text.replace(",", ".")), np.nan, values)
@@ -150,6 +144,10 @@ class ColumnReader:
             self._note_spelling(distinct.filter(fits[best]), values[best][fits[best]])
             if len(self.units) > 1 and any(map(str.isalpha, self.units)):  # as in "5 more", these are no units
                 fits = {reading: fit & ~matches(distinct, WORD_UNIT) for reading, fit in fits.items()}
+        elif values[best].dtype.kind == "M" and not self.open_year:
+            late = distinct.filter(values[best] >= OPEN_YEARS)
+            self.open_year = next(iter(late.filter(parse(late, best, 1940) < OPEN_YEARS).to_pylist()), "")
+        self.may_be_versions &= bool(matches(distinct, _VERSION).all())
         self.filled += counts[fits[best]].sum()
         total = {reading: each @ counts if reading in MARKS else 0 for reading, each in values.items()}
         self.sums = {reading: self.sums[reading] + total[reading] for reading in fits if fits[reading].all()}

@@ -1,11 +1,15 @@
 """Opening a table file: unpacking it, decoding it, and choosing its reader."""
 
+import bz2
 import gzip
 import io
+import lzma
+import re
 import zipfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
 
 from neuroforest.reading.tables.delimited import read_arff, read_delimited
 from neuroforest.reading.tables.source import FileFormat, Source
@@ -13,6 +17,7 @@ from neuroforest.reading.tables.typed import read_arrow, read_json, read_sheet
 from neuroforest.training.data import Layout
 
 ARROW = {".parquet": "parquet", ".pq": "parquet", ".feather": "feather", ".arrow": "feather"}
+PACKED: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh.1AY": bz2.open, b"\xfd7zXZ": lzma.open}
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 TEXT = {".jsonl": read_json, ".ndjson": read_json, ".json": read_json, ".arff": read_arff}
 
@@ -29,10 +34,10 @@ def open_source(path: Path, format: FileFormat, layout: Layout | None) -> Source
         raise ValueError("it does not exist")
     unpacked = partial(_unpacked, path, None if path.is_file() else path.read_bytes())  # a pipe can be read only once
     with unpacked() as file:
-        suffix = Path((getattr(file, "name", "") or path.name).lower().removesuffix(".gz")).suffix
+        name = (file.name if isinstance(file, zipfile.ZipExtFile) else path.name).lower()
+        suffix = Path(re.sub(r"\.(gz|gzip|bz2|xz|snappy|zstd?|brotli|lz4)$", "", name)).suffix  # or Parquet's own codec
         if suffix in ARROW:
-            is_plain = suffix == path.suffix.lower() and path.is_file()
-            return read_arrow([path] if is_plain else file.read(), ARROW[suffix], path.parent)
+            return read_arrow([path] if type(file) is io.BufferedReader else file.read(), ARROW[suffix], path.parent)
         if suffix in SHEETS:
             return read_sheet(file, format, layout)
         encoding = format.encoding or _detected_encoding(file, (layout and layout.encoding) or "cp1252")
@@ -56,10 +61,11 @@ def _detected_encoding(file: IO[bytes], legacy: str) -> str:
 
 def _unpacked(path: Path, piped: bytes | None) -> IO[bytes]:
     file = str(path) if piped is None else io.BytesIO(piped)
-    if path.suffix.lower() == ".gz":
-        return cast(IO[bytes], gzip.open(file))
     if path.suffix.lower() != ".zip":
-        return open(file, "rb") if isinstance(file, str) else file
+        with path.open("rb") if piped is None else io.BytesIO(piped) as raw:
+            start = raw.read(8)
+        opener = next((opener for magic, opener in PACKED.items() if re.match(magic, start)), None)
+        return opener(file) if opener else open(file, "rb") if isinstance(file, str) else file
     with zipfile.ZipFile(file) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and _is_shown(Path(name))]
         if len(names) != 1:

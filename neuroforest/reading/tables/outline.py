@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from itertools import dropwhile
 
 from neuroforest.reading.tables.parsing import NAMED_DATE
-from neuroforest.reading.tables.source import MOST_COLUMNS, FileFormat
+from neuroforest.reading.tables.source import FileFormat
 from neuroforest.training.columns import is_gap, tidy
 from neuroforest.training.data import Layout
 
-HEAD_ROWS = 200
+HEAD_ROWS, HEAD_COLUMNS = 200, 1000
 _VALUE = re.compile(rf"\W*\d[\W\d]*([eT][\W\d]+Z?)?( ?[AP]M)?|{NAMED_DATE}", re.IGNORECASE)
 
 
@@ -21,8 +21,6 @@ def outline(head: list[list[str]], format: FileFormat, layout: Layout | None) ->
         raise ValueError("it holds no rows")
     places, rows = list(filled), list(filled.values())
     width, _ = usual_width(rows)
-    if width > MOST_COLUMNS:
-        raise ValueError(f"it has {width:,} columns; the limit is {MOST_COLUMNS:,}")
     titles = 0
     if format.skip_rows is None:  # a spreadsheet pads a title with empty cells
         full = (len(row) == width and any(row[min(2, (width + 1) // 2) :] or row) for row in rows)
@@ -67,8 +65,7 @@ def _is_header(first: list[str], body: list[list[str]], layout: Layout | None) -
     if layout and (numbers or not layout.header):
         return bool(words) and not numbers
     if not numbers:
-        filled = sum(not is_gap(cell) for cell in first)
-        return bool(words) or (2 * seen["usual word"] <= filled and 2 * filled > len(first))
+        return bool(words) or 2 * seen["usual word"] <= seen.total() - seen["gap"] > seen["gap"]
     are_odd = seen["odd number"] + seen["odd word"] > seen["usual number"] + seen["usual word"]
     if words < numbers and (words or are_odd or (len(body) >= 10 and seen["odd word"] > seen["usual word"])):
         raise ValueError(f"the row {', '.join(first)[:60]!r} may be the header or data; pass --header or --no-header")
@@ -78,18 +75,20 @@ def _is_header(first: list[str], body: list[list[str]], layout: Layout | None) -
 def _evidence(first: list[str], body: list[list[str]]) -> Counter[str]:
     """How each cell of the first row compares with those below it."""
     seen: Counter[str] = Counter()
-    for cell, *column in zip(first, *body):
+    for cell, *column in zip(first[:HEAD_COLUMNS], *body):
         below = [other for other in column if not is_gap(other)]
         if _VALUE.fullmatch(cell):
             seen["odd number" if _stands_out(cell, below) else "usual number"] += 1
         elif is_gap(cell):
-            continue
+            seen["gap"] += 1
         elif cell in below:
             seen["usual word"] += 1
         elif sum(bool(_VALUE.fullmatch(other)) for other in below) > len(below) / 2:
             seen["word above numbers"] += 1
         elif 1 not in Counter(below).values() and below:
             seen["odd word"] += 1
+        else:
+            seen["other word"] += 1
     return seen
 
 

@@ -25,22 +25,28 @@ _GROUPED = "|".join(rf"[1-9]\d?\d?({gap}\d\d\d?)*{gap}\d\d\d" for gap in (",", r
 _NUMBER = rf"^-?(({_GROUPED})(\.\d*)?|(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?\d?)?)$"
 
 
-def parse(cells: pa.Array, reading: str) -> np.ndarray:
+def parse(cells: pa.Array, reading: str, first_year: int | None = None) -> np.ndarray:
     """float64, or datetime64 in UTC, with NaN or NaT where the reading gives no value."""
     if reading == TRUTH:
         return pc.index_in(pc.utf8_lower(cells), pa.array(["false", "true"])).cast(pa.float64()).to_numpy(False)
     if reading in MARKS:
-        return _numbers(with_points(cells, reading))
+        return _numbers(_with_points(cells, reading))
     if reading in ORDERS:
-        return _dates(cells, ORDERS[reading])
-    stated = _timestamps(cells, matches(cells, r"\d"), reading)
-    return np.where(np.isnat(stated), _timestamps(cells, matches(cells, _ISO_DATE), "ISO8601"), stated)
+        dates, is_short = _dates(cells, ORDERS[reading])
+    else:
+        dates = _timestamps(cells, matches(cells, r"\d"), reading)
+        is_short = ~np.isnat(dates) & ("%y" in reading)
+        dates = np.where(np.isnat(dates), _timestamps(cells, matches(cells, _ISO_DATE), "ISO8601"), dates)
+    months, first = dates.astype("M8[M]"), np.datetime64(f"{first_year or 1969:04}", "M")
+    return np.where(is_short, first + (months - first).astype(int) % 1200 + (dates - months), dates)
 
 
-def plain_numbers(cells: pa.Array) -> np.ndarray | None:
+def plain_numbers(cells: pa.Array, mark: str = ".") -> np.ndarray | None:
     """The quick way, for typed cells and for text with nothing but finite numbers as programs write them."""
     if pa.types.is_temporal(cells.type):
         return as_numbers("", cells.to_pandas())
+    if cells.type == pa.string() and mark != ".":
+        return plain_numbers(_with_points(cells, mark)) if mark == "," else None
     with suppress(pa.ArrowInvalid):
         cells[:20].cast(pa.float64(), safe=False)  # failing on all of them takes long
         values = cells.cast(pa.float64(), safe=False).to_numpy(False)
@@ -48,7 +54,7 @@ def plain_numbers(cells: pa.Array) -> np.ndarray | None:
     return None
 
 
-def with_points(cells: pa.Array, mark: str) -> pa.Array:
+def _with_points(cells: pa.Array, mark: str) -> pa.Array:
     """Decimal commas become points, and the points between thousands become apostrophes."""
     return cells if mark == "." else pc.replace_substring(pc.replace_substring(cells, ".", "'"), ",", ".")
 
@@ -65,21 +71,22 @@ def _numbers(cells: pa.Array) -> np.ndarray:
     return pc.if_else(matches(cells, _NUMBER), substitute(cells, r"[^-+.\deE]", ""), None).cast("f8").to_numpy(False)
 
 
-def _dates(cells: pa.Array, year_first: str) -> np.ndarray:
-    """pandas never sees a date whose order is open: it would swap the day and month of one that does not fit."""
+def _dates(cells: pa.Array, year_first: str) -> tuple[np.ndarray, np.ndarray]:
+    """The dates, and which had a year of two digits.
+
+    pandas never sees a date whose order or century is open: it would swap the day and month of one that does not fit,
+    and choose the century by today's date.
+    """
     for zone, hours in _ZONES.items() if matches(cells, " [A-Z]{2,3}T$").any() else ():
         cells = substitute(cells, f" {zone}$", f"{hours:+03}:00")
-    cells = substitute(cells, _SHORT_DATE, year_first)
-    cells = substitute(substitute(cells, r"^((69|[7-9]\d)-\d\d?-)", r"19\1"), r"^(\d\d-\d\d?-)", r"20\1")
+    cells = substitute(cells, r"(?:GMT|UTC)([+-]\d)", r"\1")  # dateutil would put GMT+2 west of Greenwich
+    short = substitute(cells, _SHORT_DATE, year_first)
+    cells = substitute(short, rf"(?i)^(\d\d-\d\d?-)|^((?:[a-z]+,? )?{_DAY_AND_MONTH})(\d\d(?:$|[ ,]))", r"\220\1\3")
     dates = _timestamps(cells, matches(cells, _ISO_DATE), "ISO8601")
-    # Left to dateutil, a year's century would depend on today's date, and GMT+2 would lie west of Greenwich.
-    for year, century in ((r"69|[7-9]\d", 19), (r"\d\d", 20)):
-        cells = substitute(cells, rf"(?i)^((?:[a-z]+,? )?{_DAY_AND_MONTH})({year})($|[ ,])", rf"\1{century}\2\3")
-    cells = substitute(cells, r"(?:GMT|UTC)([+-]\d)", r"\1")
     is_date = matches(cells, rf"(?i)^{NAMED_DATE}$|{_ISO_DATE} ?\d")
     for format in ("%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "mixed"):  # the last takes any, but slowly
         dates = np.where(np.isnat(dates), _timestamps(cells, is_date & np.isnat(dates), format), dates)
-    return dates
+    return dates, pc.not_equal(cells, short).fill_null(False).to_numpy(False)
 
 
 def _timestamps(cells: pa.Array, where: np.ndarray, format: str) -> np.ndarray:

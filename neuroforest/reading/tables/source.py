@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-MOST_COLUMNS = 65_536
-
 
 @dataclass(frozen=True, kw_only=True)
 class FileFormat:
@@ -19,6 +17,7 @@ class FileFormat:
     skip_rows: int | None = None
     missing: Sequence[str] = ()
     date_format: str | None = None
+    first_year: int | None = None  # of the hundred that two digits stand for
     sheet: str | None = None
     multiline: bool = False
 

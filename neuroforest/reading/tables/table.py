@@ -1,5 +1,6 @@
 """A table file: its columns, and its rows as typed frames."""
 
+import lzma
 import re
 import zipfile
 import zlib
@@ -13,10 +14,11 @@ import pyarrow as pa
 
 from neuroforest.reading.tables.cells import ColumnReader
 from neuroforest.reading.tables.opening import open_source
-from neuroforest.reading.tables.source import MOST_COLUMNS, FileFormat
+from neuroforest.reading.tables.source import FileFormat
 from neuroforest.training.columns import tidy
 from neuroforest.training.data import Layout
 
+MOST_COLUMNS = 65_536
 FOOTER_ROWS = 5  # a row of totals is looked for among this many at the end
 _TOTAL = re.compile(r"\W*((grand|sub)\W*)?(totals?|sums?)\W*", re.IGNORECASE)
 
@@ -31,6 +33,8 @@ class Table:
     def __init__(self, path: Path, format: FileFormat, layout: Layout | None = None, predicting: bool = False) -> None:
         if re.fullmatch(r"(%[dmyYHMS])+", format.date_format or ""):
             raise ValueError(f"--date-format {format.date_format}: dates of digits alone cannot be told from numbers")
+        if format.first_year is not None and not 1000 <= format.first_year <= 9900:
+            raise ValueError(f"--first-year {format.first_year}: give a year of four digits, such as 1930")
         self.path, self.layout = path, layout
         with self._naming_the_file():
             self.source = source = open_source(path, format, layout)
@@ -56,6 +60,9 @@ class Table:
         with self._naming_the_file():
             self.readers[index].settle(required, self.source.delimiter, like, self.layout)
 
+    def text(self, index: int) -> np.ndarray:
+        return self.readers[index].text(self.cells[index])
+
     def frame(self, columns: Mapping[str, int], cells: Sequence[pa.ChunkedArray] | None = None) -> pd.DataFrame:
         """Under the names in `columns`: numbers or dates where those are settled, and else text."""
         cells, data = cells or self.cells, {}
@@ -64,7 +71,8 @@ class Table:
             if pa.types.is_duration(own.type) and self.layout and self.layout.is_version_1_file:
                 own = own.cast(pa.int64())  # such a model learnt from the stored ticks, not from days
             values = reader.values(own) if reader.reading else reader.text(own)
-            data[name] = pd.Series(values, dtype=values.dtype, copy=False)
+            are_codes = reader.sums and reader.filled and not reader.reading  # the encoder would take them for values
+            data[name] = pd.Series(values, dtype="category" if are_codes else values.dtype, copy=False)
         return pd.DataFrame(data, copy=False)
 
     def frames(
@@ -120,14 +128,13 @@ class Table:
         return len(batch)
 
     def _is_totals(self, row: pa.Table) -> bool:
-        """It holds the sums, or says Total where numbers belong. With no such word, small sums may be chance."""
+        """It holds the sums, or says Total where numbers belong. With no such word, most columns must show it."""
         texts = [str(cell[0].as_py() or "") for cell in row.columns]
         labelled = [reader for reader, text in zip(self.readers, texts) if _TOTAL.fullmatch(text)]
-        sums = [found for found in map(ColumnReader.is_sum, self.readers, row.columns) if found is not None]
+        sums = [found for found in map(ColumnReader.sum_evidence, self.readers, row.columns) if found is not None]
         if labelled:
             return any(sums) or any(reader.filled and reader.sums for reader in labelled)
-        is_large = any(each.has_large_sum and each.is_sum(cell) for each, cell in zip(self.readers, row.columns))
-        return is_large and sum(sums) > max(len(sums) / 2, all(texts))
+        return 2 in sums and sum(map(bool, sums)) > max(len(sums) / 2, all(texts))
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -136,7 +143,7 @@ class Table:
         except UnicodeError as error:
             cure = "Name its encoding with --encoding or, if it is no text, give it a suffix such as .parquet or .gz"
             raise ValueError(f"cannot read {self.path}: {error}. {cure}") from None
-        except (EOFError, zlib.error, zipfile.BadZipFile) as error:
+        except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
             raise ValueError(f"cannot read {self.path}: it is cut short or damaged ({error})") from None
         except (ValueError, LookupError, OSError, pa.ArrowException) as error:
             raise ValueError(f"cannot read {self.path}: {error}") from None
