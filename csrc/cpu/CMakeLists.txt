@@ -1,6 +1,7 @@
 set(HOST_SOURCES
     axis_bindings.cpp
     bindings.cpp
+    entmax_bindings.cpp
     forest_bindings.cpp
     grouped_bindings.cpp
     isa.cpp
@@ -14,6 +15,7 @@ set(KERNEL_SOURCES
     kernels/axis_hard.cpp
     kernels/axis_soft.cpp
     kernels/backward.cpp
+    kernels/entmax.cpp
     kernels/forward.cpp
     kernels/grouped.cpp
     kernels/lanewise.cpp

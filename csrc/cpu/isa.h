@@ -2,6 +2,7 @@
 #pragma once
 
 #include "axis.h"
+#include "entmax_task.h"
 #include "forest.h"
 #include "grouped.h"
 
@@ -18,6 +19,7 @@ struct Kernels {
   void (*across_trees_backward)(const Task<T>&);
   void (*one_path)(const Task<T>&);
   void (*leaf_index)(const Task<T>&, int64_t*);
+  void (*entmax)(const EntmaxTask<T>&);
   void (*grouped_output)(const GroupedTask<T>&);
   void (*grouped_rows_grad)(const GroupedTask<T>&);
   void (*grouped_parameter_grad)(const GroupedTask<T>&);

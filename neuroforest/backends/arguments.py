@@ -57,6 +57,12 @@ class AxisArgs(NamedTuple, Generic[Given, Optional]):
     categories: Given  # [words]
 
 
+class EntmaxArgs(NamedTuple, Generic[Given]):
+    """`entmax` gives the same shape, summing to one along the middle axis."""
+
+    scores: Given  # [B, length, columns]
+
+
 class PartitionArgs(NamedTuple, Generic[Given]):
     """`partition` gives [2B + G + 1]: order, position and offsets, end to end."""
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from neuroforest.backends.arguments import (
     AllocateArgs,
     AxisInputs,
+    EntmaxArgs,
     ForestInputs,
     GroupedInputs,
     LogitsInputs,
@@ -17,7 +18,15 @@ from neuroforest.backends.arguments import (
     ReachArgs,
     SplitsInputs,
 )
-from neuroforest.backends.shapes import AllocateCall, AxisCall, ForestCall, GroupedCall, PartitionCall, PermuteCall
+from neuroforest.backends.shapes import (
+    AllocateCall,
+    AxisCall,
+    EntmaxCall,
+    ForestCall,
+    GroupedCall,
+    PartitionCall,
+    PermuteCall,
+)
 
 Inputs = TypeVar("Inputs")
 Sizes = TypeVar("Sizes")
@@ -54,6 +63,7 @@ class Backend:
     leaf_reach: Passes[ReachArgs[Tensor], ForestCall]
     leaf_index: Passes[SplitsInputs, ForestCall]
     axis_forest: Passes[AxisInputs, AxisCall]
+    entmax: Passes[EntmaxArgs[Tensor], EntmaxCall]
     partition: Passes[PartitionArgs[Tensor], PartitionCall]
     permute_rows: Passes[PermuteArgs[Tensor], PermuteCall]
     allocate_batch: Passes[AllocateArgs[Tensor], AllocateCall]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from neuroforest.backends import arguments, shapes
 from neuroforest.backends.interface import Backend, Passes
-from neuroforest.backends.reference import axis, forest, grouped, routing
+from neuroforest.backends.reference import axis, entmax, forest, grouped, routing
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,6 +75,14 @@ AXIS_FOREST = Operation(
     indices=3,
     index_dtype=torch.int32,
     by_row=arguments.AXIS_BY_ROW,
+)
+ENTMAX = Operation(
+    name="entmax",
+    arguments=arguments.EntmaxArgs,
+    describe=shapes.entmax_call,
+    reference=entmax.entmax,
+    passes=lambda backend: backend.entmax,
+    by_row=arguments.EntmaxArgs(scores=True),
 )
 PARTITION = Operation(
     name="partition",

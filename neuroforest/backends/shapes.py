@@ -61,6 +61,16 @@ class AxisCall(NamedTuple):
         return self[:-1]
 
 
+class EntmaxCall(NamedTuple):
+    """Any size but `length` can be zero."""
+
+    rows: int
+    length: int
+    columns: int
+    power: int  # 1 for sparsemax, 2 for 1.5-entmax
+    autocast: Autocast
+
+
 class PartitionCall(NamedTuple):
     rows: int
     groups: int
@@ -153,6 +163,11 @@ def axis_call(
     return AxisCall(
         rows, features, all_leaves - count, count, words, min(depth, count), width, last_column + width, autocast
     )
+
+
+def entmax_call(scores: Tensor, power: int, autocast: Autocast) -> EntmaxCall:
+    rows, length, columns = scores.shape
+    return EntmaxCall(rows, length, columns, power, autocast)
 
 
 def partition_call(groups: Tensor, count: int) -> PartitionCall:

@@ -11,7 +11,6 @@ from neuroforest import ops
 from neuroforest.backends.gates import gate_named
 from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.base import ForestLayer
-from neuroforest.nn.entmax import entmax15
 from neuroforest.ops.checks import check_floats
 
 # initialize_from takes as many trees at a time as keep their feature values within this many elements.
@@ -82,7 +81,7 @@ class ObliviousForest(ForestLayer):
 
     def feature_choice(self) -> Tensor:
         """How much each level uses each feature, in fp32 or wider: [trees, depth, in_features], summing to one."""
-        return entmax15(self.feature_scores.to(wide_dtype(self.feature_scores)))
+        return ops.entmax15(self.feature_scores.to(wide_dtype(self.feature_scores)))
 
     def forward(self, x: Tensor, *, tree_weights: Tensor | None = None, per_tree: bool = False) -> Tensor:
         """`tree_weights` [..., trees] multiply the trees' outputs. `per_tree` gives [..., trees, out_features]."""

@@ -2,6 +2,7 @@
 
 from neuroforest.backends.axis_trees import AxisTrees, axis_trees
 from neuroforest.ops.axis import axis_forest, axis_leaf_index
+from neuroforest.ops.entmax import entmax15, sparsemax
 from neuroforest.ops.forests import forest, forest_from_logits, leaf_index, leaf_reach, oblivious_forest
 from neuroforest.ops.hard_splits import dirac, information_gain
 from neuroforest.ops.routing import Partition, allocate_batch, grouped_linear, join_batch, partition, sub_batch
@@ -14,6 +15,7 @@ __all__ = [
     "axis_leaf_index",
     "axis_trees",
     "dirac",
+    "entmax15",
     "forest",
     "forest_from_logits",
     "grouped_linear",
@@ -23,5 +25,6 @@ __all__ = [
     "leaf_reach",
     "oblivious_forest",
     "partition",
+    "sparsemax",
     "sub_batch",
 ]

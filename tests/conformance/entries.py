@@ -114,6 +114,8 @@ ENTRIES = {
     ),
     "axis_forest": Entry(_soft_axis, ((ROWS, 3), (4,), (4,), (7, 2)), ("axis_forest", "axis_trees")),
     "hard_axis_forest": Entry(_hard_axis, ((ROWS, 3), (7, 2)), ("axis_forest", "axis_leaf_index")),
+    "entmax15": Entry(ops.entmax15, ((ROWS, 5),), ("entmax15",)),
+    "sparsemax": Entry(lambda scores: ops.sparsemax(scores, -2), ((ROWS, 4, 3),), ("sparsemax",)),
     "routed_linear": Entry(
         _routed,
         ((ROWS, 5), (4, 3, 5), (4, 3), Integers((ROWS,), 0, 3)),

@@ -6,27 +6,9 @@ from torch.testing import assert_close
 
 from neuroforest.backends.gates import GATES
 from neuroforest.nn import ObliviousForest, oblivious
-from neuroforest.nn.entmax import entmax15
 from tests.nn.tasks import accuracy_after_training
 
 entmax = pytest.importorskip("entmax")
-
-
-@pytest.mark.parametrize("features", [1, 2, 50, 20000])
-def test_entmax_equals_the_sorting_algorithm(features):
-    uniform = torch.rand(8, features, dtype=torch.float64)
-    spread = torch.logspace(-3, 2, 8, dtype=torch.float64)[:, None]
-    one_ahead = (0.1 * uniform * spread).index_fill(1, torch.tensor(0), 1.98)
-    scores = torch.cat([uniform * spread, -uniform.log() * spread, one_ahead, uniform.round()]).requires_grad_()
-    found, expected, grad = entmax15(scores), entmax.entmax15(scores), torch.randn_like(scores)
-    assert_close(found, expected, rtol=0, atol=1e-9)
-    assert_close(torch.autograd.grad(found, scores, grad), torch.autograd.grad(expected, scores, grad))
-    assert_close(entmax15(scores.float()).double(), expected, rtol=0, atol=1e-5)
-
-
-def test_entmax_has_second_derivatives_and_takes_masked_scores():
-    assert torch.autograd.gradgradcheck(entmax15, 2 * torch.randn(3, 6, dtype=torch.float64, requires_grad=True))
-    assert_close(entmax15(torch.tensor([1, -torch.inf, 1])), torch.tensor([0.5, 0, 0.5]))
 
 
 def logits_by_definition(forest, x):

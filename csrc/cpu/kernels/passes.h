@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/axis.h"
+#include "cpu/entmax_task.h"
 #include "cpu/forest.h"
 #include "cpu/grouped.h"
 #include "simd.h"
@@ -14,6 +15,8 @@ void across_trees_forward(const Task<Real>& task);
 void across_trees_backward(const Task<Real>& task);
 void one_path(const Task<Real>& task);
 void leaf_index(const Task<Real>& task, int64_t* index);
+
+void entmax(const EntmaxTask<Real>& task);
 
 void grouped_output(const GroupedTask<Real>& task);
 void grouped_rows_grad(const GroupedTask<Real>& task);

@@ -10,6 +10,7 @@ extern const Kernels<Real> kTable = {
     across_trees_backward,
     one_path,
     leaf_index,
+    entmax,
     grouped_output,
     grouped_rows_grad,
     grouped_parameter_grad,

@@ -18,6 +18,7 @@ from neuroforest.backends.operations import Operation
 from neuroforest.backends.shapes import (
     AllocateCall,
     AxisCall,
+    EntmaxCall,
     ForestCall,
     GroupedCall,
     PartitionCall,
@@ -173,6 +174,17 @@ def _axis(draw: Draw, call: AxisCall) -> list[Tensor]:
     return [x, draw.integers(-8, 9, count) / 8, sharpness, leaves, trees.splits, trees.spans, trees.categories]
 
 
+def _reduce_entmax(call: EntmaxCall) -> EntmaxCall:
+    length, columns = min(call.length, MOST_ROWS), _rows_like(call.columns, MOST_ROWS) if call.columns > 1 else 1
+    return call._replace(rows=_rows_like(call.rows, length * columns), length=length, columns=columns)
+
+
+def _entmax(draw: Draw, call: EntmaxCall) -> list[Tensor]:
+    """Scores near the edge of the support are moved well out of it, since the gradient can jump there."""
+    scores = draw.normal(call.rows, call.length, call.columns) / 2
+    return [scores - 4 * (operations.ENTMAX.reference(scores, call.power, None) < 1e-4)]
+
+
 def _reduce_partition(call: PartitionCall) -> PartitionCall:
     return call._replace(rows=_rows_like(call.rows))
 
@@ -234,6 +246,7 @@ SAMPLERS: dict[Operation, Sampler] = {
     operations.LEAF_REACH: Sampler(_reduce_forest, _reach),
     operations.LEAF_INDEX: Sampler(_reduce_forest, _leaf_index),
     operations.AXIS_FOREST: Sampler(_reduce_axis, _axis),
+    operations.ENTMAX: Sampler(_reduce_entmax, _entmax),
     operations.PARTITION: Sampler(_reduce_partition, _partition),
     operations.PERMUTE_ROWS: Sampler(_reduce_permute, _permute),
     operations.ALLOCATE_BATCH: Sampler(_reduce_allocate, _allocate),

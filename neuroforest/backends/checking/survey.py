@@ -11,7 +11,15 @@ from neuroforest.backends.checking.trial import Outcome, Trial, Variant, Wanted,
 from neuroforest.backends.gates import GATES, HARD_GATES
 from neuroforest.backends.invocation import Invocation
 from neuroforest.backends.operations import Operation
-from neuroforest.backends.shapes import AllocateCall, AxisCall, ForestCall, GroupedCall, PartitionCall, PermuteCall
+from neuroforest.backends.shapes import (
+    AllocateCall,
+    AxisCall,
+    EntmaxCall,
+    ForestCall,
+    GroupedCall,
+    PartitionCall,
+    PermuteCall,
+)
 
 DTYPES = (torch.bfloat16, torch.float32, torch.float16, torch.float64)
 TIMED_RUNS = 3
@@ -98,6 +106,12 @@ def _axis_items(dtype: torch.dtype, scale: Scale) -> Iterator[Item]:
             yield Item(Variant(operations.AXIS_FOREST, call, (call.depth, last_column, None), dtypes))
 
 
+def _entmax_items(dtype: torch.dtype, count: int) -> Iterator[Item]:
+    for power in (1, 2):
+        for rows, columns in ((count, 1), (1, count)):  # adjacent entries, and distributions side by side
+            yield Item(Variant(operations.ENTMAX, EntmaxCall(rows, 108, columns, power, None), (power, None), (dtype,)))
+
+
 def _routing_items(dtype: torch.dtype, rows: int) -> Iterator[Item]:
     index = torch.int64
     linear = GroupedCall(rows, groups=5, inputs=200, outputs=130, autocast=None)
@@ -126,6 +140,7 @@ def items(scale: Scale, dtypes: tuple[torch.dtype, ...] = DTYPES, gates: int = l
             if not gate:
                 yield _leaf_index_item(dtype, scale)
                 yield from _axis_items(dtype, scale)
+                yield from _entmax_items(dtype, scale.rows)
                 yield from _routing_items(dtype, scale.rows)
         if not gate:
             yield from _sorting_items(scale.rows)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from neuroforest.backends.entmax import EntmaxPasses
 from neuroforest.backends.gpu import axis
 from neuroforest.backends.gpu.forest import ForestOp, LogitsOp, ReachOp
 from neuroforest.backends.gpu.leaf_index import leaf_index_forward
@@ -13,7 +14,9 @@ from neuroforest.backends.interface import Backend, Passes
 from neuroforest.backends.routing import RowMover
 
 
-def gpu_backend(kernels: Kernels, mover: RowMover, products: GroupedProducts, native: Callable[[], Any]) -> Backend:
+def gpu_backend(
+    kernels: Kernels, mover: RowMover, products: GroupedProducts, entmax: EntmaxPasses, native: Callable[[], Any]
+) -> Backend:
     forest, reach = ForestOp(kernels), ReachOp(kernels)
     from_logits, oblivious = LogitsOp(kernels, oblivious=False), LogitsOp(kernels, oblivious=True)
     return Backend(
@@ -23,6 +26,7 @@ def gpu_backend(kernels: Kernels, mover: RowMover, products: GroupedProducts, na
         leaf_reach=Passes(reach.forward, reach.backward),
         leaf_index=Passes(partial(leaf_index_forward, kernels)),
         axis_forest=Passes(axis.forward, axis.backward),
+        entmax=Passes(entmax.forward, entmax.backward),
         partition=Passes(mover.partition_forward),
         permute_rows=Passes(mover.permute_forward, mover.permute_backward),
         allocate_batch=Passes(mover.allocate_forward, mover.allocate_backward),
