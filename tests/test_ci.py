@@ -133,6 +133,7 @@ def test_a_fault_on_the_device_fails_one_test_and_shows_at_once(tmp_path):
 def test_the_gpu_run_needs_only_stock_packages():
     """Machines with a GPU often have no network, and a stock set of packages."""
     absent = ["chardet", "duckdb", "entmax", "polars", "python_calamine", "xlsxwriter"]
+    absent += ["lightgbm", "treelite", "xgboost"]
     program = f"import sys, pytest; sys.modules.update(dict.fromkeys({absent})); import neuroforest.cli.train; "
     program += "sys.exit(pytest.main(['-m', 'gpu', '--collect-only', '-qq']))"
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)

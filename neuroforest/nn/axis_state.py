@@ -28,8 +28,8 @@ BUFFERS = {
     "spread": torch.float64,  # 0 at a hard split
     "scale": torch.float64,
 }
-# The bias is kept within this many times the scale, which fp16 can hold.
-LARGEST_BIAS = 2.0**14
+# A step that is this many times smaller than the largest value is lost in fp32's rounding.
+FINEST_STEP = 2.0**24
 
 
 def on_host(values: Array, dtype: torch.dtype | None = None) -> Tensor:
@@ -57,8 +57,8 @@ def _typical_step(leaves: Tensor, bias: Tensor, trees: ops.AxisTrees) -> Tensor:
     counts = (trees.spans[:, 1] - trees.spans[:, 0] + 1).long()
     means = torch.segment_reduce(leaves, "mean", lengths=counts)
     steps = (leaves - means.repeat_interleave(counts, 0)).abs()
-    step = steps[steps > 0].median() if steps.any() else leaves.new_ones(())
-    return step.maximum(torch.cat([bias, leaves.flatten()]).abs().max() / LARGEST_BIAS).log2().ceil().exp2()
+    step = steps[steps > 0].mean() if steps.any() else leaves.new_ones(())
+    return step.maximum(torch.cat([bias, leaves.flatten()]).abs().max() / FINEST_STEP).log2().ceil().exp2()
 
 
 def new_state(

@@ -102,6 +102,11 @@ SKLEARN = {
         THREE,
     ),
     "histogram": (ensemble.HistGradientBoostingRegressor(**HISTOGRAM), X, Y),
+    "histogram, infinities": (
+        ensemble.HistGradientBoostingRegressor(**HISTOGRAM),
+        np.where(GAPS, np.copysign(np.inf, FULL), FULL),
+        Y,
+    ),
     "histogram, stopped": (ensemble.HistGradientBoostingClassifier(early_stopping=True, tol=1), X, TWO),
     "histogram, codes": (ensemble.HistGradientBoostingClassifier(**HISTOGRAM, categorical_features=CODES), X, THREE),
     "histogram, any numbers as categories": (
@@ -125,6 +130,12 @@ def test_sklearn(name):
 def test_histogram_boosting_gives_its_margin(loss):
     model = ensemble.HistGradientBoostingRegressor(**HISTOGRAM, loss=loss, quantile=0.8).fit(X, np.exp(Y / 3))
     assert_reproduces(model, model.predict if loss == "quantile" else lambda rows: np.log(model.predict(rows)))
+
+
+def test_no_row_passes_a_threshold_of_nan():
+    model = ensemble.HistGradientBoostingRegressor(**HISTOGRAM).fit(X, Y)
+    model._predictors[0][0].nodes["num_threshold"][0] = np.nan  # as binning infinite values can leave it
+    assert_reproduces(model, model.predict, np.where(FULL < -1, -np.inf, X))
 
 
 def squared_error(scores, data):

@@ -84,6 +84,9 @@ def read_treelite(model: Any, fp32_input: bool = False) -> Ensemble:
     threshold = np.where(numerical & np.isin(comparison, (LESS, AT_LEAST)), just_below(threshold), threshold)
     swapped = np.where(numerical, comparison >= GREATER, joined("category_list_right_child")[is_split] > 0)
     children = number[children[is_split]]
+    # Infinite training values can leave a threshold of NaN. No x passes it, as none passes a list of no categories.
+    (impassable,) = np.nonzero(np.isnan(threshold))
+    threshold[impassable], swapped[impassable] = 0, False
 
     def spans(name: str, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All the trees' lists of one name, and where those of `nodes` begin and end in it."""
@@ -92,11 +95,11 @@ def read_treelite(model: Any, fp32_input: bool = False) -> Ensemble:
         begin, end = (joined(f"{name}_{side}")[nodes].astype(np.int64) + offsets for side in ("begin", "end"))
         return np.concatenate(lists), begin, end
 
-    categories = {}
+    categories = {int(split): np.zeros(0, np.int64) for split in impassable}
     if not numerical.all():
         (nodes,) = np.nonzero(is_split & (kind == CATEGORICAL))
         listed, begins, ends = spans("category_list", nodes)
-        categories = {int(split): listed[begin:end] for split, begin, end in zip(number[nodes], begins, ends)}
+        categories |= {int(split): listed[begin:end] for split, begin, end in zip(number[nodes], begins, ends)}
 
     header = model.get_header_accessor()
     leaves = joined("leaf_value")[is_leaf, None]

@@ -1,6 +1,7 @@
 """scikit-learn's trees, forests and boosting. treelite is given a shallow copy, less whatever it would misread."""
 
 import copy
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -72,11 +73,9 @@ def _histogram_boosting(model: Any) -> Ensemble:
 
 def _positions(known: np.ndarray) -> list[tuple[float, float, float]]:
     """Ranges that turn each known category into its position, and every other number into a gap."""
-    if known.dtype.kind in "biuf":
-        values = known.astype(np.float64)
-        values = values[~np.isnan(values)]
-    else:  # x can hold no text, so it holds the positions themselves. Gaps come last.
-        values = np.arange(sum(label is not None and label == label for label in known), dtype=np.float64)
+    labels = [label for label in known.tolist() if label is not None and label == label]
+    # x can hold no text, so there it holds the positions themselves.
+    values = np.array(labels if all(isinstance(label, Real) for label in labels) else range(len(labels)), np.float64)
     if (np.diff(values) <= 0).any():
         raise ValueError("categories that float64 cannot tell apart cannot be reproduced")
     lows, highs = [-np.inf, *-just_below(-values)], [*just_below(values), np.inf]
