@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import narwhals as nw
@@ -12,6 +13,7 @@ import torch
 
 from neuroforest.training.columns import TableEncoder, as_numbers, holds_dates, holds_numbers, squash
 from neuroforest.training.data import LOSSES, Dataset, Inputs, Kind, Rows, Task
+from neuroforest.training.few_rows import MOST_ROWS, FewRowsEncoder
 
 MOST_CLASSES = 10_000
 RATED_CLASSES = 16
@@ -103,7 +105,7 @@ class Encoder:
             centre, spread = _target_scale(dataset)
             return cls(encoder, None, centre.tolist(), spread.tolist(), loss=dataset.loss, quantile=dataset.quantile)
         if dataset.targets.ndim == 2:
-            return cls(encoder, [_label_values(labels) for labels in dataset.targets.T], multilabel=True)
+            return cls(encoder, [label_values(labels) for labels in dataset.targets.T], multilabel=True)
         return cls(encoder, _classes(dataset.targets))
 
     @classmethod
@@ -131,7 +133,24 @@ class Encoder:
         inputs = as_table_or_array(inputs)
         if isinstance(self.inputs, TableEncoder) and not isinstance(inputs, pd.DataFrame):
             raise ValueError(f"the model takes a table, not rows of shape {list(inputs.shape[1:])}")
-        return torch.from_numpy(self.inputs.encode(inputs))
+        encoder = self._for_few_rows if 0 < len(inputs) <= MOST_ROWS else self.inputs
+        return torch.from_numpy(encoder.encode(inputs))
+
+    @cached_property
+    def _for_few_rows(self) -> FewRowsEncoder | ArrayEncoder:
+        return FewRowsEncoder(self.inputs) if isinstance(self.inputs, TableEncoder) else self.inputs
+
+    @property
+    def column_names(self) -> list[str]:
+        """The table's columns that the model uses. None, if it takes arrays."""
+        return [c.name for c in self.inputs.columns] if isinstance(self.inputs, TableEncoder) else self.inputs.columns
+
+    def column_of_features(self) -> np.ndarray:
+        """Each feature's index in `column_names`."""
+        columns = np.arange(self.inputs.shape[-1])
+        for index, (numbers, flags) in enumerate(self.inputs.spans() if isinstance(self.inputs, TableEncoder) else ()):
+            columns[numbers] = columns[flags] = index
+        return columns
 
     def encode(self, dataset: Dataset, *, training: bool = False) -> Rows:
         """Rows on the CPU. `training` says that the encoder was fitted on these very rows."""
@@ -166,6 +185,22 @@ class Encoder:
             return values if isinstance(self.target_mean, list) else values[:, 0]
         return outputs.numpy()
 
+    def decode_raw(self, raw: torch.Tensor) -> np.ndarray:
+        """[N, outputs]: values, or under the Poisson loss their logarithms; log-odds; or logits that average 0."""
+        values = raw.numpy().astype(float)
+        if self.loss == "poisson":
+            return values + np.log(self.target_deviation)
+        if self.classes is None:
+            return values * self.target_deviation + self.target_mean
+        if self.multilabel or values.shape[1] == 1:
+            return values
+        return np.diff(values) if len(self.classes) == 2 else values - values.mean(axis=1, keepdims=True)
+
+    def labels(self, probabilities: np.ndarray) -> np.ndarray:
+        """The likelier value of each of several labels [N, labels]."""
+        values = np.array(self.classes, dtype=object)
+        return values[np.arange(len(values)), (probabilities > 0.5).astype(int)]
+
 
 def as_table_or_array(inputs: Any) -> Inputs:
     """The one form in which rows reach a model: a pandas table with text for names, or an array of more axes."""
@@ -178,8 +213,15 @@ def as_table_or_array(inputs: Any) -> Inputs:
             inputs = inputs.toarray() if hasattr(inputs, "toarray") else np.asarray(inputs)  # SciPy's sparse ones
     if inputs.ndim != 2:
         return inputs
-    table = pd.DataFrame(inputs, copy=False)
+    if isinstance(inputs, np.ndarray):
+        return pd.DataFrame(inputs, columns=_numbered_names(inputs.shape[1]), copy=False)
+    table = inputs if type(inputs) is pd.DataFrame else pd.DataFrame(inputs, copy=False)
     return table if table.columns.inferred_type == "string" else table.rename(columns=str)
+
+
+@lru_cache(maxsize=4)
+def _numbered_names(count: int) -> pd.Index:
+    return pd.Index(map(str, range(count)))
 
 
 def _as_array(inputs: Inputs, columns: list[str]) -> np.ndarray:
@@ -219,7 +261,7 @@ def _classes(labels: np.ndarray) -> list[Any]:
     return (classes if np.isnan(values).any() else classes[np.argsort(values, kind="stable")]).tolist()
 
 
-def _label_values(labels: np.ndarray) -> list[Any]:
+def label_values(labels: np.ndarray) -> list[Any]:
     """The values for absent and present of one label among several. One of 0 and 1 need not have both."""
     distinct = pd.unique(labels)
     if len(distinct) > 2:

@@ -77,7 +77,8 @@ def fit(
         with saving as after_epoch, _progress_bar(trainer, visible) as bar:
             trainer.run(bar, after_epoch)
         trainer.finish()
-    return Predictor(recipe, model, encoder, trainer.progress.history, dataset.layout or _layout(dataset))
+    predictor = Predictor(recipe, model, encoder, trainer.progress.history, dataset.layout or _layout(dataset))
+    return predictor.with_background(dataset.inputs)
 
 
 def fit_encoder(dataset: Dataset, options: Options) -> Encoder:

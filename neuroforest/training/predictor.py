@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,9 @@ import torch
 from torch import Tensor, nn
 
 from neuroforest.training.atomic_writes import as_json, write_atomically
-from neuroforest.training.data import Layout, Task, as_float, take_rows
+from neuroforest.training.data import Inputs, Layout, Task, as_float, take_rows
 from neuroforest.training.encoding import Encoder, as_table_or_array
+from neuroforest.training.explanations import ROWS_DRAWN, Background
 from neuroforest.training.global_state import CPU, plain_torch, seeded, without_autocast
 from neuroforest.training.processes import choose_device
 from neuroforest.training.recipes import RECIPES
@@ -39,6 +42,7 @@ class Predictor:
     encoder: Encoder
     history: list[dict[str, float]]
     layout: Layout
+    background: Background | None = None
 
     @property
     def device(self) -> torch.device:
@@ -48,23 +52,69 @@ class Predictor:
         """The recipe's predictions for encoded rows, on the CPU."""
         return torch.cat(list(self.output_batches(x)))
 
-    def output_batches(self, x: Tensor) -> Iterator[Tensor]:
-        task = self.recipe.task
-        for part in x.split(min(4096 if task.kind == "table" else 256, max(1, MOST_OUTPUTS_AT_ONCE // task.outputs))):
+    def output_batches(self, x: Tensor, *, raw: bool = False) -> Iterator[Tensor]:
+        task, device = self.recipe.task, self.device
+        size = min(4096 if task.kind == "table" else 256, max(1, MOST_OUTPUTS_AT_ONCE // task.outputs))
+        for part in x.split(size) if len(x) > size else [x]:
             with torch.no_grad(), without_autocast():
-                outputs = self.recipe.predict(self.model, as_float(part.to(self.device)))
+                outputs = (self.recipe.raw if raw else self.recipe.predict)(self.model, as_float(part.to(device)))
             yield outputs.cpu()
 
     def predict(self, inputs: Any) -> np.ndarray:
-        """Probabilities [N, classes] in the order of `encoder.classes`, or values [N]."""
+        """Probabilities [N, classes or labels] in the order of `encoder.classes`, or values [N] or [N, targets]."""
+        outputs = [batch for x in self._encoded(inputs) for batch in self.output_batches(x)]
+        return self.encoder.decode(torch.cat(outputs) if outputs else torch.empty(0, self.recipe.task.outputs))
+
+    def predict_raw(self, inputs: Any) -> np.ndarray:
+        """What `explain` shares out [N, outputs], as `Encoder.decode_raw` has it."""
+        raw = [self._raw(x.numpy()) for x in self._encoded(inputs)]
+        return np.concatenate(raw) if raw else np.empty((0, self.recipe.objective.width))
+
+    def explain(self, inputs: Any) -> np.ndarray:
+        """Shares [N, columns, outputs], by `encoder.column_names`. A row's add up to `predict_raw` less `baseline`."""
+        background, column_of = self._background(), self.encoder.column_of_features()
+        shares = [background.shares(self._raw, x.flatten(1).numpy(), column_of) for x in self._encoded(inputs)]
+        return np.concatenate(shares) if shares else np.empty((0, column_of.max() + 1, self.recipe.objective.width))
+
+    @cached_property
+    def baseline(self) -> np.ndarray:
+        """The mean raw prediction [outputs] of rows like the training rows."""
+        return self._raw(self._background().references).mean(axis=0)
+
+    @cached_property
+    def importances(self) -> np.ndarray:
+        """The mean size of each column's shares, as a part of all columns'. Targets count by their own spreads."""
+        sizes = self._background().mean_sizes(self._raw, self.encoder.column_of_features())
+        sizes = (sizes if self.encoder.loss == "poisson" else sizes / self.encoder.target_deviation).sum(axis=1)
+        return sizes / (sizes.sum() or 1)
+
+    def with_background(self, inputs: Inputs) -> Predictor:
+        """This model, able to explain itself if it takes a table. `inputs` are its training rows."""
+        if not self.encoder.column_names:
+            return self
+        drawn = np.random.default_rng(0).choice(len(inputs), min(len(inputs), ROWS_DRAWN), replace=False)
+        x = self.encoder.encode_inputs(take_rows(inputs, drawn)).flatten(1).numpy()
+        return replace(self, background=Background.like(x, self._raw(x), self.encoder.column_of_features()))
+
+    def _background(self) -> Background:
+        if not self.encoder.column_names:
+            raise ValueError("explanations are by a table's columns, and this model takes signals or images")
+        if self.background is None:
+            raise ValueError("this model was saved by a release that kept nothing to explain it by; train it again")
+        return self.background
+
+    def _raw(self, x: np.ndarray) -> np.ndarray:
+        batches = self.output_batches(torch.from_numpy(x).reshape(-1, *self.recipe.task.shape), raw=True)
+        return self.encoder.decode_raw(torch.cat(list(batches)))
+
+    def _encoded(self, inputs: Any) -> Iterator[Tensor]:
         has_names = hasattr(type(inputs), "columns")
         inputs = as_table_or_array(inputs)
         if isinstance(inputs, pd.DataFrame) and self.layout.columns and not has_names:
             inputs = inputs.set_axis(self.layout.names_by_order(inputs.shape[1], "the array"), axis=1)
-        starts = range(0, len(inputs), ROWS_ENCODED_AT_ONCE)
-        parts = (take_rows(inputs, slice(start, start + ROWS_ENCODED_AT_ONCE)) for start in starts)
-        outputs = [self.outputs(self.encoder.encode_inputs(part)) for part in parts]
-        return self.encoder.decode(torch.cat(outputs) if outputs else torch.empty(0, self.recipe.task.outputs))
+        for start in range(0, len(inputs), ROWS_ENCODED_AT_ONCE):
+            rows = slice(start, start + ROWS_ENCODED_AT_ONCE)
+            yield self.encoder.encode_inputs(take_rows(inputs, rows) if len(inputs) > ROWS_ENCODED_AT_ONCE else inputs)
 
     def save(self, folder: str | Path) -> None:
         """Write the model to `folder`, in place of any that is there."""
@@ -105,7 +155,8 @@ def unpickle(description: dict[str, Any], weights: bytes, device: str) -> Predic
 
 def _encode(predictor: Predictor) -> tuple[dict[str, Any], bytes]:
     """The contents of the two files."""
-    weights = safetensors.torch.save({k: v.cpu().contiguous() for k, v in predictor.model.state_dict().items()})
+    state = predictor.model.state_dict() | (predictor.background.state() if predictor.background else {})
+    weights = safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in state.items()})
     description = {
         "format": FORMAT,
         "version": VERSION,
@@ -147,8 +198,10 @@ def _decode(saved: Any, weights: bytes, device: torch.device, source: Path) -> P
         encoder, history = Encoder.from_json(saved["encoder"]), saved["history"]
         layout = Layout(**saved["layout"])
         check_encoder(encoder, task)
+        state = safetensors.torch.load(weights)
+        background = Background.taken_from(state, math.prod(task.shape))
         with seeded(0, CPU):  # building draws random numbers, which the caller or another thread's fit would miss
-            model = build_for(recipe, safetensors.torch.load(weights))
+            model = build_for(recipe, state)
     except (LookupError, ArithmeticError, AttributeError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{path} does not describe its model: {error!r:.400}") from None
-    return Predictor(recipe, model.to(device).eval(), encoder, history, layout)
+    return Predictor(recipe, model.to(device).eval(), encoder, history, layout, background)

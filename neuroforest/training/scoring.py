@@ -109,9 +109,11 @@ class _Values(RegressorMixin, _Predicted):
 
 class _Probabilities(ClassifierMixin, _Predicted):
     @property
-    def classes_(self) -> np.ndarray:
+    def classes_(self) -> Any:
         classes = self.encoder.classes or []
-        return np.arange(len(classes)) if self.numbered or self.encoder.multilabel else np.sort(classes)
+        if self.encoder.multilabel:
+            return [np.arange(2)] * len(classes)
+        return np.arange(len(classes)) if self.numbered else np.sort(classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         outputs = self._outputs_for(X)

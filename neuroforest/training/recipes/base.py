@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from neuroforest.training.data import Kind, Rows, Task
-from neuroforest.training.objectives import objective_for
+from neuroforest.training.objectives import Objective, objective_for
 from neuroforest.training.optimizers import warm_cosine
 from neuroforest.training.options import Options, checked_values
 
@@ -33,7 +34,7 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
     regresses: ClassVar[bool] = False  # it trains on `self.objective`, and so takes several labels too
 
     def __init__(self, options: OptionsT, task: Task) -> None:
-        self.task, self.objective = task, objective_for(task)
+        self.task = task
         given = replace(options, **checked_values(options))
         chosen = {name: value for name, value in self.defaults(given).items() if getattr(given, name) is None}
         self.options = replace(given, **chosen)
@@ -41,6 +42,11 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
             if given.validation is not None:
                 raise ValueError("patience stops by the validation error, so validation must be above 0")
             self.options = replace(self.options, validation=0.1)
+
+    @cached_property
+    def objective(self) -> Objective:
+        """Not set by `__init__`: release 0.1.0 pickled recipes whole."""
+        return objective_for(self.task)
 
     # Building
 

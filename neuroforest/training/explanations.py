@@ -1,0 +1,123 @@
+"""Each column's share of a raw prediction: Shapley values, sampled along chains from reference rows.
+
+A chain turns a reference row into the row to explain, a column at a time, and credits each column with the step that
+it caused. So the shares add up exactly, across hard splits, gaps and categories too, where a gradient says nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+RawOutput = Callable[[np.ndarray], np.ndarray]  # encoded rows [N, F] to [N, outputs]
+
+ROWS_DRAWN = 4096
+SAMPLE_ROWS = 256
+MOST_REFERENCES, FEWEST_REFERENCES = 32, 8
+STEPS_A_ROW = 2048  # wide tables get fewer references, to stay near this
+STEPS_FOR_IMPORTANCES = 2**17
+VALUES_AT_ONCE = 2**22
+NEIGHBOURS = 16  # at least so many rows lend their cells to each made-up one
+PREFIX = "explanations."
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """Made-up encoded rows that stand for the training rows, so that a saved model need hold none of those."""
+
+    references: np.ndarray  # where chains start; their mean raw output is the baseline
+    sample: np.ndarray  # the rows that importances average over
+
+    @classmethod
+    def like(cls, x: np.ndarray, raw: np.ndarray, column_of: np.ndarray) -> Background:
+        """From training rows and their raw outputs. `column_of` [F] numbers the column of each feature from 0."""
+        x = x[np.lexsort((raw.max(axis=1), raw.argmax(axis=1)))]
+        references = min(max(STEPS_A_ROW // (column_of.max() + 1), FEWEST_REFERENCES), MOST_REFERENCES)
+        return cls(*(_made_up(x, min(count, len(x)), column_of) for count in (references, SAMPLE_ROWS)))
+
+    @classmethod
+    def taken_from(cls, state: dict[str, torch.Tensor], features: int) -> Background | None:
+        """The reverse of `state`, which removes its entries."""
+        if PREFIX + "references" not in state:
+            return None
+        parts = [state.pop(PREFIX + name).float().numpy() for name in ("references", "sample")]
+        if not all(len(part) and part.shape[1:] == (features,) for part in parts):
+            raise ValueError(f"its rows for explanations do not have {features} features")
+        return cls(*parts)
+
+    def state(self) -> dict[str, torch.Tensor]:
+        return {PREFIX + name: torch.from_numpy(rows) for name, rows in vars(self).items()}
+
+    def shares(self, raw: RawOutput, x: np.ndarray, column_of: np.ndarray) -> np.ndarray:
+        """[N, columns, outputs]. A row's shares do not depend on the rows beside it."""
+        return _shares(raw, x, self.references, column_of)
+
+    def mean_sizes(self, raw: RawOutput, column_of: np.ndarray) -> np.ndarray:
+        """Each column's mean absolute share [columns, outputs]. In wide tables, a row gets only some of the chains."""
+        steps = len(self.sample) * len(self.references) * (column_of.max() + 1)
+        blocks = max(1, min(steps // STEPS_FOR_IMPORTANCES, len(self.references) // 2))
+        sizes = 0.0
+        for block in range(blocks):
+            for rows in np.array_split(self.sample[block::blocks], 4):
+                sizes += np.abs(_shares(raw, rows, self.references[block::blocks], column_of)).sum(axis=0)
+        return np.asarray(sizes) / len(self.sample)
+
+
+def _made_up(x: np.ndarray, count: int, column_of: np.ndarray) -> np.ndarray:
+    """Rows whose columns each hold their evenly spaced quantiles in `x`, which is sorted by prediction.
+
+    Each cell takes its rank from another row of much the same prediction, so columns that matter stay correlated.
+    """
+    random = np.random.RandomState(0)
+    spaced = ((np.arange(count) + 0.5) * len(x) / count).astype(int)
+    window = min(max(len(x) // count, NEIGHBOURS), len(x))
+    first_lender = np.clip(spaced - window // 2, 0, len(x) - window)
+    rows = np.empty((count, x.shape[1]), np.float32)
+    for features in np.split(np.argsort(column_of, kind="stable"), np.bincount(column_of).cumsum()[:-1]):
+        cells = x[:, features]
+        lent = cells[first_lender + random.randint(window, size=count)]
+        ranked = np.lexsort((random.rand(count), *lent.T[::-1]))
+        rows[ranked[:, None], features] = cells[np.lexsort(cells.T[::-1])[spaced]]
+    return rows
+
+
+def _shares(raw: RawOutput, x: np.ndarray, references: np.ndarray, column_of: np.ndarray) -> np.ndarray:
+    columns = column_of.max() + 1
+    starts = raw(references)
+    shares = np.zeros((len(x), columns, starts.shape[1]))
+    random = np.random.RandomState(0)  # whose numbers no version of NumPy changes
+    order = np.arange(columns)
+    rows_at_once = max(1, VALUES_AT_ONCE // (columns * starts.shape[1] + x.shape[1]))
+    for chain, (reference, start) in enumerate(zip(references, starts)):
+        order = order[::-1] if chain % 2 else random.permutation(columns)  # each pair of columns comes in both orders
+        for first in range(0, len(x), rows_at_once):
+            rows = slice(first, first + rows_at_once)
+            _add_chain(shares[rows], raw, x[rows], reference, start, order, np.argsort(order)[column_of])
+    return shares / len(references)
+
+
+def _add_chain(
+    shares: np.ndarray,
+    raw: RawOutput,
+    x: np.ndarray,
+    reference: np.ndarray,
+    start: np.ndarray,
+    order: np.ndarray,
+    turn_of: np.ndarray,
+) -> None:
+    """Column `order[turn]` changes at each turn, and `turn_of` says when each feature does."""
+    changes = np.zeros((len(x), len(order)), bool)  # a cell that equals the reference's needs no prediction
+    differing_rows, features = np.nonzero(x != reference)
+    changes[differing_rows, turn_of[features]] = True
+    rows, turns = np.nonzero(changes)
+    if not len(rows):
+        return
+    size = max(1, VALUES_AT_ONCE // x.shape[1])
+    parts = (slice(first, first + size) for first in range(0, len(rows), size))
+    after = np.concatenate([raw(np.where(turn_of <= turns[part, None], x[rows[part]], reference)) for part in parts])
+    before = np.roll(after, 1, axis=0)
+    before[np.diff(rows, prepend=-1) > 0] = start
+    shares[rows, order[turns]] += after - before
