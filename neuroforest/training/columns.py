@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
 
 MISSING = ""  # the category of an empty cell
@@ -251,7 +250,8 @@ class Spellings:
         return loose
 
 
-def standardised(values: np.ndarray, median: ArrayLike, mean: ArrayLike, deviation: ArrayLike) -> np.ndarray:
+def standardised(values: np.ndarray, median: Any, mean: Any, deviation: Any) -> np.ndarray:
+    """Each of the three is a number, or has one for each column of `values`."""
     return squash((np.where(np.isnan(values), median, values) - mean) / deviation)
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from neuroforest.training.columns import TableEncoder, as_numbers, holds_dates, holds_numbers, squash
+from neuroforest.training.columns import FEW_ROWS, TableEncoder, as_numbers, holds_dates, holds_numbers, squash
 from neuroforest.training.data import LOSSES, Dataset, Inputs, Kind, Rows, Task
-from neuroforest.training.few_rows import MOST_ROWS, FewRowsEncoder
+from neuroforest.training.few_rows import FewRowsEncoder
 
 MOST_CLASSES = 10_000
 RATED_CLASSES = 16
@@ -133,7 +133,7 @@ class Encoder:
         inputs = as_table_or_array(inputs)
         if isinstance(self.inputs, TableEncoder) and not isinstance(inputs, pd.DataFrame):
             raise ValueError(f"the model takes a table, not rows of shape {list(inputs.shape[1:])}")
-        encoder = self._for_few_rows if 0 < len(inputs) <= MOST_ROWS else self.inputs
+        encoder = self._for_few_rows if 0 < len(inputs) <= FEW_ROWS else self.inputs
         return torch.from_numpy(encoder.encode(inputs))
 
     @cached_property

@@ -14,7 +14,6 @@ from neuroforest.training.columns import (
     standardised,
 )
 
-MOST_ROWS = 32
 _PLAIN_NUMBERS = {float, int, bool}
 
 

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
+from neuroforest.training.columns import FEW_ROWS
 from neuroforest.training.data import Dataset
-from neuroforest.training.few_rows import MOST_ROWS
 
 MOST_REPEATS = 10  # whole-number weights that average more than this weigh the loss instead
 
 
 def with_scalar_cells(table: pd.DataFrame) -> pd.DataFrame:
     doubtful = [index for index, dtype in enumerate(table.dtypes.tolist()) if dtype.kind == "c" or dtype == "O"]
-    if not doubtful or (len(table) <= MOST_ROWS and {*map(type, table.to_numpy(object)[:, doubtful].flat)} == {str}):
+    if not doubtful or (len(table) <= FEW_ROWS and {*map(type, table.to_numpy(object)[:, doubtful].flat)} == {str}):
         return table
     table = table.infer_objects()
     for name, column in table.iloc[:, doubtful].items():
