@@ -14,7 +14,16 @@ from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.axis_recoding import recoded, recoding_tables
 from neuroforest.nn.axis_rules import tree_rules
 from neuroforest.nn.axis_softening import soft_splits
-from neuroforest.nn.axis_state import BUFFERS, PARAMETERS, Array, State, checked_state, new_state, rounded_down
+from neuroforest.nn.axis_state import (
+    BUFFERS,
+    PARAMETERS,
+    Array,
+    State,
+    checked_state,
+    new_state,
+    rounded_down,
+    split_units,
+)
 from neuroforest.nn.base import check_features, checked_count
 from neuroforest.nn.ensembles import read_ensemble
 from neuroforest.ops.checks import FLOAT_DTYPES, check_floats
@@ -51,6 +60,7 @@ class AxisForest(ModuleWithTables):
     scale: Tensor
     recoding: Tensor
     _origin32: Tensor
+    _units32: Tensor
     _splits: Tensor
     _spans: Tensor
     _categories: Tensor
@@ -83,8 +93,10 @@ class AxisForest(ModuleWithTables):
             state, trees = new_state(
                 in_features, feature, children, roots, threshold, leaves, sharpness, bias, gap_left, categories, columns
             )
+        if not all(state[name].to(like.dtype).isfinite().all() for name in PARAMETERS):
+            raise ValueError(f"{like.dtype} cannot hold the largest leaf or bias in units of a typical leaf")
         for name in PARAMETERS:
-            self.register_parameter(name, nn.Parameter(state[name].to(like)))
+            self.register_parameter(name, nn.Parameter(state[name].to(like).contiguous()))
         self.out_features = len(self.bias)
         self._adopt(state, trees)
 
@@ -133,20 +145,16 @@ class AxisForest(ModuleWithTables):
     @property
     def threshold(self) -> Tensor:
         """[splits], in the units of x, and in fp32 or wider."""
-        dtype = wide_dtype(self.leaves)
-        origin = self.origin if dtype == torch.float64 else self._origin32
-        return origin.addcmul(self.shift.to(dtype), self.spread.to(dtype)) if self.soft else origin
+        origin = self.origin if self.leaves.dtype == torch.float64 else self._origin32
+        return origin.addcmul(self.shift, self._units()[0]) if self.soft else origin
 
     @property
     def sharpness(self) -> Tensor | None:
         """[splits], infinite at a hard split. None if all are hard."""
         if not self.soft:
             return None
-        spread = self.spread.to(wide_dtype(self.leaves))
-        hard = spread == 0
-        return (self.log_sharpness.to(spread.dtype).exp() * spread.masked_fill(hard, 1).reciprocal()).masked_fill(
-            hard, torch.inf
-        )
+        _, first, infinite_if_hard = self._units().unbind()
+        return infinite_if_hard.addcmul(self.log_sharpness.to(first.dtype).exp(), first)
 
     def forward(self, x: Tensor, *, per_tree: bool = False) -> Tensor:
         """`per_tree` gives each tree's term, [..., trees, out_features], and leaves out the bias."""
@@ -230,6 +238,9 @@ class AxisForest(ModuleWithTables):
         check_floats(("the layer", "x"), (self.leaves, x))
         return recoded(x.to(wide_dtype(self.leaves)), self._recoded_columns, self._recoded_ranges)
 
+    def _units(self) -> Tensor:
+        return split_units(self.spread) if self.leaves.dtype == torch.float64 else self._units32
+
     def _exact_threshold(self) -> Tensor:
         return self.threshold.double().where(self.shift * self.spread != 0, self.origin)
 
@@ -237,25 +248,26 @@ class AxisForest(ModuleWithTables):
         """Start the splits' parameters again from zero, at these thresholds and spreads."""
         if origin.isnan().any():
             raise ValueError("no threshold may be NaN")
-        self._store({"origin": origin, "spread": spread, "_origin32": rounded_down(origin, torch.float32)})
-        self.soft = bool(spread.any())
+        self._place_splits(origin, spread)
         self.shift.zero_()
         self.log_sharpness.zero_()
         return self
 
+    def _place_splits(self, origin: Tensor, spread: Tensor, device: torch.device | None = None) -> None:
+        self.soft = bool(spread.any())
+        units = split_units((spread if self.soft else spread[:0]).float())
+        in_fp32 = {"_origin32": rounded_down(origin, torch.float32), "_units32": units}
+        self._store({"origin": origin, "spread": spread} | in_fp32, device)
+
     def _adopt(self, state: State, trees: ops.AxisTrees, device: torch.device | None = None) -> None:
         self._recode(state["recoding"], device)
-        derived = {
-            "_origin32": rounded_down(state["origin"], torch.float32),
-            "_splits": trees.splits,
-            "_spans": trees.spans,
-            "_categories": trees.categories,
-        }
+        self._place_splits(state["origin"], state["spread"], device)
+        derived = {"_splits": trees.splits, "_spans": trees.spans, "_categories": trees.categories}
         self._store({name: state[name] for name in BUFFERS} | derived, device)
         self._table_sizes: dict[str, Any] = {
             name: value for name, value in trees._asdict().items() if f"_{name}" not in derived
         }
-        self.trees, self.depth, self.soft = len(trees.spans), trees.depth, bool(state["spread"].any())
+        self.trees, self.depth = len(trees.spans), trees.depth
 
     def _recode(self, recoding: Tensor, device: torch.device | None = None) -> None:
         with torch.device("cpu"):

@@ -44,6 +44,16 @@ def rounded_down(threshold: Tensor, dtype: torch.dtype) -> Tensor:
     return nearest.where(nearest <= threshold, nearest.nextafter(nearest.new_tensor(-torch.inf)))
 
 
+def split_units(spread: Tensor) -> Tensor:
+    """[3, splits]: the spread, its inverse or 0 if it is hard, and what to add to that to get the sharpness.
+
+    Infinity comes in by a sum, because in a product it would turn a zero gradient into NaN.
+    """
+    inverse = spread.reciprocal()
+    hard = inverse.isinf()
+    return torch.stack([spread, inverse.masked_fill(hard, 0), inverse.masked_fill(~hard, 0)])
+
+
 def categories_of(state: Mapping[str, Tensor]) -> dict[int, list[int]]:
     counts, ids = state["category_counts"], state["category_ids"]
     if counts.dim() != 2 or counts.shape[1] != 2 or (counts < 0).any() or ids.shape != (int(counts[:, 1].sum()),):
@@ -80,6 +90,7 @@ def new_state(
         feature, children = feature.long(), children.long().view(0, 2)
     gap_left = torch.zeros_like(feature, dtype=torch.bool) if gap_left is None else on_host(gap_left)
     columns = torch.zeros_like(roots) if columns is None else on_host(columns)
+    categories = {split: list(ids) for split, ids in (categories or {}).items()}
     trees = ops.axis_trees(feature, children, roots, gap_left, categories, columns)
 
     threshold, leaves = on_host(threshold, torch.float64), on_host(leaves, torch.float64)
@@ -100,7 +111,7 @@ def new_state(
     leaf_order = torch.arange(len(leaves)) if trees.leaf_order is None else trees.leaf_order.long()
     # Indexed by a split's old number or, from the end, by ~leaf.
     renumbered = torch.cat([order.argsort(), ~leaf_order.argsort().flip(0)])
-    listed = {int(renumbered[split]): sorted(map(int, ids)) for split, ids in (categories or {}).items()}
+    listed = {int(renumbered[split]): sorted(map(int, ids)) for split, ids in categories.items()}
     spread = (1 / sharp).where(threshold.isfinite(), 0)[order]
     spread[list(listed)] = 0
     leaves = leaves[leaf_order]
@@ -111,7 +122,7 @@ def new_state(
         "leaves": leaves / scale,
         "bias": bias / scale,
         "sizes": torch.tensor([in_features, outputs]),
-        "feature": feature[order],
+        "feature": feature.long()[order],
         "child": renumbered[children.long()[order]],
         "roots": renumbered[roots.long()],
         "columns": columns,

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from neuroforest import use_backend
 from neuroforest.nn import AxisForest, one_path
 
 NAN, INF = float("nan"), float("inf")
@@ -69,6 +70,23 @@ def test_the_output_is_that_of_the_arrays(x, sharpness):
     apart = forest(x, per_tree=True)
     assert_close(apart.sum(1) + torch.tensor(ARRAYS["bias"]), forest(x))
     assert apart[:, 1].unique(dim=0).tolist() == [[0, 8]]
+
+
+def test_on_each_back_end(target, x):
+    """Zero lies above a subnormal threshold, which is how XGBoost's x < 0 arrives."""
+    forest = made(threshold=[0.1, 0, -1e-45, 1])
+    x[:8, 0] = 0
+    forest.load_state_dict({"recoding": torch.tensor([[1, -9, -2, NAN], [1, 2, 9, 0]]).double()}, strict=False)
+    moved, on_device = copy.deepcopy(forest).to(target.device), x.to(target.device)
+    assert moved(on_device)[:8, 0].tolist() == [4.5] * 8
+    found = moved.soften(on_device, 0.2)(on_device)
+    found.square().sum().backward()
+    with use_backend("reference"):
+        expected = forest.soften(x, 0.2)(x)
+        expected.square().sum().backward()
+    assert_close(found.cpu(), expected, rtol=1e-4, atol=1e-4)
+    for one, other in zip(moved.parameters(), forest.parameters()):
+        assert_close(one.grad.cpu(), other.grad, rtol=0, atol=1e-4 * other.grad.abs().max().item())
 
 
 def test_leaf_index_counts_from_the_left(sharpness):
@@ -197,6 +215,7 @@ def test_a_malformed_state_is_refused_and_changes_nothing(x, name, value, messag
         ({"threshold": [0]}, "threshold must have shape"),
         ({"leaves": [1] * 7}, "leaves must have shape"),
         ({"bias": [0, INF]}, "must be finite"),
+        ({"bias": [0, 1e7], "dtype": torch.float16}, "float16 cannot hold"),
         ({"sharpness": 0}, "sharpness must be above 0"),
     ],
 )

@@ -254,6 +254,17 @@ def test_pandas_categories_go_in_as_their_codes(model, order):
     assert_output(forest, X, model.predict(table))
 
 
+def test_a_split_at_zero_is_imported_with_subnormals_off():
+    x = np.array([[-1], [0]] * 20, np.float32)
+    model = xgboost.XGBRegressor(n_estimators=1, n_jobs=1).fit(x, x[:, 0])
+    try:
+        torch.set_flush_denormal(True)
+        forest = AxisForest.from_ensemble(model)
+    finally:
+        torch.set_flush_denormal(False)
+    assert_output(forest, x, model.predict(x))
+
+
 def built(comparison):
     from treelite.model_builder import Metadata, ModelBuilder, PostProcessorFunc, TreeAnnotation
 

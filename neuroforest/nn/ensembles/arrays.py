@@ -11,6 +11,9 @@ OLDEST_TREELITE = (4, 8)
 LEAF, NUMERICAL, CATEGORICAL = range(3)
 EQUAL, LESS, AT_MOST, GREATER, AT_LEAST = range(1, 6)
 
+# The last double that rounds to below 0. Working it out would take subnormals, which a program may have turned off.
+LARGEST_NEGATIVE_IN_FP32 = -(2.0**-150) * (1 + 2.0**-52)
+
 
 @dataclass
 class Ensemble:
@@ -81,7 +84,11 @@ def read_treelite(model: Any, fp32_input: bool = False) -> Ensemble:
     if (numerical & (comparison == EQUAL)).any():
         raise ValueError("splits that test x == threshold cannot be reproduced")
     threshold = np.where(numerical, joined("threshold")[is_split].astype(np.float64), 0)
-    threshold = np.where(numerical & np.isin(comparison, (LESS, AT_LEAST)), just_below(threshold), threshold)
+    strict = numerical & np.isin(comparison, (LESS, AT_LEAST))
+    is_sign_test = strict & (threshold == 0)
+    threshold = np.where(strict, just_below(threshold), threshold)
+    if fp32_input:
+        threshold = np.where(is_sign_test, LARGEST_NEGATIVE_IN_FP32, largest_rounding_to_at_most(threshold))
     swapped = np.where(numerical, comparison >= GREATER, joined("category_list_right_child")[is_split] > 0)
     children = number[children[is_split]]
     # Infinite training values can leave a threshold of NaN. No x passes it, as none passes a list of no categories.
@@ -115,7 +122,7 @@ def read_treelite(model: Any, fp32_input: bool = False) -> Ensemble:
         feature=joined("split_index")[is_split],
         children=np.where(swapped[:, None], children[:, ::-1], children),
         roots=number[starts],
-        threshold=largest_rounding_to_at_most(threshold) if fp32_input else threshold,
+        threshold=threshold,
         leaves=leaves,
         bias=bias,
         gap_left=(joined("default_left")[is_split] > 0) ^ swapped,
