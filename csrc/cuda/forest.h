@@ -64,4 +64,14 @@ void follow_splits(Buffer x, Buffer weight, Buffer bias, Buffer ends, Buffer sha
 void follow_logits(Buffer logits, Buffer ends, Buffer shares, Call call, bool oblivious, Stream stream);
 void retrace(Forest in, Buffer out, Call call, int64_t features, Stream stream);
 
+// The paths of hard trees, each [B, H, T]: what follow_splits gave, and their order by `ends`.
+struct Paths {
+  Buffer ends, shares, order;
+};
+
+// Fills those that are given: `dlogits` (wide [B, H, T, depth]) for the nodes on each path, and the gradients of the
+// tree weights, which are `in.roots`, and of x. That of x needs `dlogits`. x, weight and bias share a dtype.
+void path_gradients(Buffer grad, Forest in, Paths paths, Buffer dlogits, Buffer dweights, Buffer dx, Call call,
+                    int64_t features, Scratch scratch, Stream stream);
+
 }  // namespace nf

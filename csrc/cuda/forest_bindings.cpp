@@ -1,5 +1,6 @@
 #include "casters.h"
 #include "cuda/forest.h"
+#include "cuda/node_sums.h"
 
 namespace pybind11::detail {
 
@@ -10,6 +11,13 @@ struct type_caster<nf::Forest>
     : nf::TupleCaster<nf::Forest, nf::Buffer, nf::Buffer, nf::Buffer, nf::Buffer, nf::Buffer> {};
 template <>
 struct type_caster<nf::Mixture> : nf::TupleCaster<nf::Mixture, nf::Buffer, nf::Buffer, nf::Buffer> {};
+template <>
+struct type_caster<nf::Paths> : nf::TupleCaster<nf::Paths, nf::Buffer, nf::Buffer, nf::Buffer> {};
+template <>
+struct type_caster<nf::SortedPaths>
+    : nf::TupleCaster<nf::SortedPaths, nf::Buffer, nf::Buffer, nf::Buffer, int64_t, int64_t, int64_t> {};
+template <>
+struct type_caster<nf::NodeTerms> : nf::TupleCaster<nf::NodeTerms, nf::Buffer, nf::Buffer, int64_t, int64_t> {};
 template <>
 struct type_caster<nf::Precision> : nf::EnumCaster<nf::Precision> {};
 template <>
@@ -40,6 +48,8 @@ void bind_forest(pybind11::module_& module) {
   module.def("follow_splits", &follow_splits);
   module.def("follow_logits", &follow_logits);
   module.def("retrace", &retrace);
+  module.def("path_gradients", &path_gradients);
+  module.def("sum_by_node", &sum_by_node);
 }
 
 }  // namespace nf

@@ -1,31 +1,10 @@
 // Hard trees with no gradient: a row follows one path in each tree, and these kernels say where it ends.
-#include "cuda/forest.h"
+#include "cuda/one_path.cuh"
+
 #include "cuda/partial_sums.cuh"
-#include "cuda/runs.cuh"
 
 namespace nf {
 namespace {
-
-constexpr int kDotLanes = 8;
-
-template <class Real>
-struct Path {
-  int64_t leaf;  // among those of all trees
-  Real share;    // of the mean, or NaN where a logit on the way was
-};
-
-// logit(level, node) gives the logit of a node by its breadth-first number.
-template <class Real, class Logit>
-NF_INLINE Path<Real> follow(const Call& call, int64_t tree, Logit logit) {
-  int node = 1;  // counted from 1, a node's children are 2n and 2n + 1
-  Real share = Real(1) / Real(call.trees);
-  for (int level = 0; level < call.depth; level++) {
-    Real z = logit(level, node - 1);
-    if (z != z) share = z;
-    node = 2 * node + !(z > 0);
-  }
-  return {(tree - 1) * (1 << call.depth) + node, share};
-}
 
 template <class Real>
 NF_INLINE void write_path(Path<Real> path, Buffer ends, Buffer shares, int64_t index) {
@@ -33,39 +12,17 @@ NF_INLINE void write_path(Path<Real> path, Buffer ends, Buffer shares, int64_t i
   static_cast<Real*>(shares.data)[index] = path.share;
 }
 
-// Eight lanes share a row and a tree, and each loads N numbers at a time, which must divide the features.
-// Neighbouring teams take the same tree, whose top then stays in cache.
+// A team takes a row and a tree. Neighbouring teams take the same tree, whose top then stays in cache.
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads) follow_splits_kernel(Call call, const T* x, const T* weight, const T* bias,
                                                                  Buffer ends, Buffer shares, int64_t features) {
   using Real = RealOf<T>;
-  int lane = threadIdx.x % kDotLanes;
   int64_t team = thread_number() / kDotLanes;
   bool live = team < call.rows * call.heads * call.trees;
   int64_t row = team % call.rows;
   int64_t tree = live ? team / call.rows : 0;
-  int steps = int(divide_up<int64_t>(features / N - lane, kDotLanes));
-  int64_t root = tree * ((1 << call.depth) - 1);
-  x += row * features + lane * N;
-  weight += root * features + lane * N;
-  Path<Real> path = follow<Real>(call, tree, [&](int, int node) {
-    T own_bias = bias ? bias[root + node] : T(0.f);
-    const T* next_x = x;
-    const T* next_weight = weight + unsigned(node) * uint64_t(features);
-    Real z = 0;
-    NF_UNROLL_TWICE
-    for (int step = 0; step < steps; step++, next_x += kDotLanes * N, next_weight += kDotLanes * N) {
-      Real inputs[N], weights[N];
-      load_runs<N, 1>(next_x, {0, 0, 1}, inputs);
-      load_runs<N, 1>(next_weight, {0, 0, 1}, weights);
-      NF_UNROLL
-      for (int i = 0; i < N; i++) z += inputs[i] * weights[i];
-    }
-    NF_UNROLL
-    for (int stride = 1; stride < kDotLanes; stride *= 2) z += __shfl_xor_sync(kAllLanes, z, stride);
-    return z + Real(own_bias);
-  });
-  if (live && lane == 0) write_path(path, ends, shares, row * call.heads * call.trees + tree);
+  Path<Real> path = follow<Real>(call, tree, TeamLogits<T, N>(call, x, weight, bias, features, row, tree));
+  if (live && team_lane() == 0) write_path(path, ends, shares, row * call.heads * call.trees + tree);
 }
 
 template <class Real>
@@ -119,23 +76,14 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// The kernel with the widest loads that keep every row of x and weight aligned.
-template <class T, int N = 16 / sizeof(T)>
-auto widest_follow_splits(int64_t features) {
-  if constexpr (N > 1) {
-    if (features % N) return widest_follow_splits<T, N / 2>(features);
-  }
-  return follow_splits_kernel<T, N>;
-}
-
 }  // namespace
 
 void follow_splits(Buffer x, Buffer weight, Buffer bias, Buffer ends, Buffer shares, Call call, int64_t features,
                    Stream stream) {
-  with_element(x.dtype, [&](auto element) {
+  with_widest_loads(x.dtype, features, [&](auto element, auto width) {
     using T = decltype(element);
-    launch_threads(widest_follow_splits<T>(features), call.rows * call.heads * call.trees * kDotLanes, stream, call,
-                   x.as<T>(), weight.as<T>(), bias.as<T>(), ends, shares, features);
+    launch_threads(follow_splits_kernel<T, decltype(width)::value>, call.rows * call.heads * call.trees * kDotLanes,
+                   stream, call, x.as<T>(), weight.as<T>(), bias.as<T>(), ends, shares, features);
   });
 }
 

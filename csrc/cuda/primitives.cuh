@@ -11,6 +11,8 @@
 
 #define NF_UNROLL _Pragma("unroll")
 #define NF_UNROLL_TWICE _Pragma("unroll 2")
+#define NF_UNROLL_FOUR_TIMES _Pragma("unroll 4")
+#define NF_KEEP_LOOP _Pragma("unroll 1")
 
 namespace nf {
 

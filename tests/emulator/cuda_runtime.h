@@ -45,6 +45,7 @@ To bit_cast(From value) {
 
 inline float __uint_as_float(uint32_t bits) { return emulator::bit_cast<float>(bits); }
 inline int __ffs(int value) { return __builtin_ffs(value); }
+inline int __clz(int value) { return value ? __builtin_clz(value) : 32; }
 inline int __popc(unsigned value) { return __builtin_popcount(value); }
 [[noreturn]] inline void __trap() { emulator::abort_kernel("trap"); }
 

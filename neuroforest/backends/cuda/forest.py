@@ -8,8 +8,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from neuroforest.backends.cuda import runtime
-from neuroforest.backends.gpu.protocol import Call, Forest, FusedGrads, Mixture, MixtureGrads, Products
+from neuroforest.backends.cuda import paths, runtime
+from neuroforest.backends.gpu.protocol import Call, Forest, FusedGrads, Mixture, MixtureGrads, PathBackward, Products
 from neuroforest.backends.tensors import allows_tf32
 
 
@@ -58,6 +58,7 @@ class CudaKernels:
     MIX_OUTPUTS = 4  # kMixOutputs in csrc/cuda/forest.h
     OBLIVIOUS_OUTPUTS = 32
     STORES_CHAINS = False
+    path_backward: PathBackward | None = staticmethod(paths.path_backward)
 
     def fused_fits(self, x: Tensor, call: Call, products: Products) -> bool:
         return products.dtype != torch.float64 and fits(

@@ -23,12 +23,12 @@ from neuroforest.backends.gpu import paths
 from neuroforest.backends.gpu.fused import FusedTier
 from neuroforest.backends.gpu.mixers import choose_mixer
 from neuroforest.backends.gpu.one_path import one_path, one_path_is_cheaper
+from neuroforest.backends.gpu.path_tier import PathTier, paths_are_cheaper
 from neuroforest.backends.gpu.protocol import Forest, Kernels, Products
 from neuroforest.backends.interface import Kept, Tensors
 from neuroforest.backends.mixing import Mixer
 from neuroforest.backends.shapes import Call, ForestCall, empty_output, empty_reach, output_dtype
 from neuroforest.backends.staged import StagedTier
-from neuroforest.backends.tensors import cast
 from neuroforest.backends.tier import Tier, as_output, shaped_like
 from neuroforest.backends.trace import note_tier
 
@@ -52,21 +52,21 @@ class ForestOp:
         mixer = choose_mixer(self.kernels, inputs.leaves, means, products, oblivious=False)
         return StagedTier(inputs, mixer, products.dtype)
 
-    def _one_path(self, inputs: ForestInputs, call: ForestCall) -> Tensor:
-        dtype = call.autocast or inputs.x.dtype
-        weight, bias = cast(inputs.weight, dtype), cast(inputs.bias, dtype)
-
-        def follow(rows: Tensor, ends: Tensor, shares: Tensor, block: Call) -> None:
-            self.kernels.follow_splits(cast(rows, dtype), weight, bias, ends, shares, block)
-
-        out = one_path(follow, inputs.x, inputs.leaves, inputs.tree_weights, call.as_means())
-        return as_output(out, inputs.x, inputs.leaves, call)
+    def _path_tier(self, inputs: ForestInputs, call: ForestCall) -> Tier | None:
+        """For a training step, if that is the cheaper way."""
+        if call.gate not in HARD_GATES or self.kernels.path_backward is None:
+            return None
+        means, products = call.as_means(), _products(inputs.x, inputs.tree_weights, call)
+        fused = self.kernels.fused_fits(inputs.x, means, products)
+        if not paths_are_cheaper(call.features, means, products.dtype, fused):
+            return None
+        return PathTier(self.kernels, inputs, means, products.dtype)
 
     def _hard_inference(self, inputs: ForestInputs, call: ForestCall) -> Tensor:
         means, products = call.as_means(), _products(inputs.x, inputs.tree_weights, call)
         fused = self.kernels.fused_fits(inputs.x, means, products)
         if one_path_is_cheaper(call.features, means, products.dtype, fused):
-            return self._one_path(inputs, call)
+            return PathTier(self.kernels, inputs, means, products.dtype).forward(inputs, call, None)
         # A tier multiplies what a row does not visit by 0, so a NaN or an infinity there would reach its output.
         out = self._tier(inputs, call).forward(inputs, call, None)
         self.kernels.retrace(Forest(*inputs), out, means)
@@ -77,14 +77,14 @@ class ForestOp:
             return empty_output(inputs.x, inputs.leaves, call.per_tree, call.autocast)
         if call.gate in HARD_GATES and kept is None:
             return self._hard_inference(inputs, call)
-        return self._tier(inputs, call).forward(inputs, call, kept)
+        return (self._path_tier(inputs, call) or self._tier(inputs, call)).forward(inputs, call, kept)
 
     def backward(
         self, grad: Tensor, inputs: ForestInputs, call: ForestCall, needs: ForestNeeds, kept: Sequence[Tensor]
     ) -> ForestGrads:
         if not call.rows:
             return ForestArgs(*_zeros_like(inputs, needs))
-        return self._tier(inputs, call).backward(grad, inputs, needs, kept)
+        return (self._path_tier(inputs, call) or self._tier(inputs, call)).backward(grad, inputs, needs, kept)
 
 
 class LogitsOp:

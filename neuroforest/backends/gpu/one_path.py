@@ -26,14 +26,18 @@ PLAIN_RATE = 32
 FP32_PRODUCTS = 6  # on tensor cores, for each that is wanted
 
 
-def one_path_is_cheaper(features: int, call: Call, dtype: torch.dtype, fused: bool) -> bool:
-    """Than all the nodes in the fused or the staged tier, which share each node's weights among many rows."""
+def dense_cost(features: int, call: Call, dtype: torch.dtype, fused: bool) -> float:
+    """Of all the nodes in the fused or the staged tier, which share each node's weights among many rows."""
     rate: float = TENSOR_RATE
     if dtype.itemsize > 2:
         rate = TENSOR_RATE / FP32_PRODUCTS if fused or allows_tf32(dtype) else PLAIN_RATE
     node = (FUSED_NODE_COST if fused else STAGED_NODE_COST) + (features + call.outputs) / rate
+    return node * (1 << call.depth)
+
+
+def one_path_is_cheaper(features: int, call: Call, dtype: torch.dtype, fused: bool) -> bool:
     path = PATH_COST + call.depth * (TURN_COST + features * LONE_PRODUCT_COST) + call.outputs * LONE_OUTPUT_COST
-    return path < node * 2**call.depth
+    return path < dense_cost(features, call, dtype, fused)
 
 
 def one_path(follow: Follow, rows: Tensor, leaves: Tensor, tree_weights: Tensor | None, call: Call) -> Tensor:

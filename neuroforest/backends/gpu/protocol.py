@@ -13,6 +13,7 @@ With B rows, H heads, T trees a head, L = 2^depth leaves and C outputs:
 - Results repeat bit for bit, and no kernel waits for the device.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import torch
@@ -64,12 +65,18 @@ class MixtureGrads(NamedTuple):
     roots: Tensor | None
 
 
+# path_backward(grad, forest, grads, call) fills the gradients of whole hard trees from the rows' paths. x, weight and bias
+# share a dtype, `roots` holds the tree weights [B, H, T] in any dtype, and fp64 is allowed.
+PathBackward = Callable[[Tensor, Forest, FusedGrads, Call], None]
+
+
 class Kernels(Protocol):
     # The most outputs that the mix and oblivious kernels should get.
     MIX_OUTPUTS: int
     OBLIVIOUS_OUTPUTS: int
     # Whether the fused kernels take memory for a partial sum of each chain.
     STORES_CHAINS: bool
+    path_backward: PathBackward | None
 
     def fused_fits(self, x: Tensor, call: Call, products: Products) -> bool: ...
 

@@ -1,5 +1,6 @@
 """The forest ops on the Triton kernels."""
 
+from neuroforest.backends.gpu.protocol import PathBackward
 from neuroforest.backends.triton import fused, mix, oblivious, one_path, reach, tiles
 
 
@@ -7,6 +8,7 @@ class TritonKernels:
     MIX_OUTPUTS = tiles.MOST_OUTPUTS
     OBLIVIOUS_OUTPUTS = tiles.MOST_OUTPUTS
     STORES_CHAINS = True
+    path_backward: PathBackward | None = None
 
     fused_fits = staticmethod(fused.fused_fits)
     fused_forward = staticmethod(fused.fused_forward)

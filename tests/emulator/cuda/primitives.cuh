@@ -8,6 +8,8 @@
 
 #define NF_UNROLL
 #define NF_UNROLL_TWICE
+#define NF_UNROLL_FOUR_TIMES
+#define NF_KEEP_LOOP
 #undef NF_INLINE
 #define NF_INLINE inline
 
