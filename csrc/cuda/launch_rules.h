@@ -34,6 +34,36 @@ struct Parts {
   NF_INLINE int steps_of(int64_t part) const { return part < longer ? steps : part < parts ? steps - 1 : 0; }
 };
 
+// ---- Axis-aligned trees, which take a tile of rows through a part of the trees ----
+
+constexpr int kAxisWarps = 4;  // in a block of a soft walk. They take the same rows, which then stay in the L1 cache.
+// Warps that fill a multiprocessor. The gradient walk has the fewest, since each has sums of its own for x.
+constexpr int kHardAxisWarps = 64, kSoftAxisWarps = 32, kAxisGradientWarps = 16;
+
+// Past this, stacks in global memory do better: more warps fit, and the levels in use stay in the cache.
+inline bool axis_stacks_fit(int64_t warp_bytes, Stream stream) {
+  return 2 * kAxisWarps * warp_bytes <= shared_bytes_per_block(stream);
+}
+
+// All but the first two are for one row.
+struct AxisWork {
+  int64_t rows, trees;
+  int64_t steps;       // in all trees
+  int64_t sums;        // that each part clears, and that are then added up
+  int64_t levels = 0;  // of each part's stack
+};
+
+inline Parts axis_parts(AxisWork work, int64_t warps_per_part, int resident_warps, Stream stream) {
+  constexpr int64_t kLongestSum = 128;                             // trees, which keeps rounding small
+  constexpr int64_t kCheapSums = 1 << 22, kMostNumbers = 1 << 25;  // in all parts
+  int64_t to_fill = int64_t(multiprocessors(stream)) * resident_warps / warps_per_part;
+  int64_t wanted = std::max({to_fill, int64_t(kAxisWarps), divide_up(work.trees, kLongestSum)});
+  // Many sums are worth it only while the parts have as many steps.
+  int64_t sums = std::max<int64_t>(1, work.sums);
+  int64_t worthwhile = std::max(kCheapSums / work.rows, work.steps) / sums;
+  return Parts(work.trees, std::min({wanted, worthwhile, kMostNumbers / work.rows / (sums + work.levels)}), 1);
+}
+
 // ---- The fused kernel ----
 
 // How many warpgroups should share a multiprocessor's 65,536 registers: 4, 3 and 2 leave a thread 128, 168 and 255.

@@ -29,12 +29,13 @@ struct Summer {
   }
 
   // Each lane looks up one path, so that the loads of 32 vectors wait for nothing.
-  NF_INLINE void add_paths(int64_t begin, int64_t end, int level, int64_t column, Real* sums) const {
+  NF_INLINE void add_paths(int64_t begin, int64_t end, int level, int64_t column, CompensatedSum<Real>* totals) const {
     for (; begin < end; begin += 32) {
       int count = int(min(int64_t(32), end - begin));
       int64_t path = order[begin + min(int(threadIdx.x % 32), count - 1)];
       Real own_factor = factors ? factors[path * levels + level] : Real(1);
       int64_t own_start = path / paths_per_vector * width;
+      Real sums[kLaneColumns] = {};
       NF_UNROLL_FOUR_TIMES
       for (int lane = 0; lane < count; lane++) {
         Real factor = __shfl_sync(kAllLanes, own_factor, lane);
@@ -44,6 +45,8 @@ struct Summer {
           sums[i] += factor * (column + 32 * i < width ? Real(vector[32 * i]) : Real(1));
         }
       }
+      NF_UNROLL
+      for (int i = 0; i < kLaneColumns; i++) totals[i].add(sums[i]);
     }
   }
 
@@ -53,23 +56,24 @@ struct Summer {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) sum_windows(Summer<T> summer, int64_t windows) {
+__global__ void __launch_bounds__(kThreads, 2 * kResidentBlocks<T>) sum_windows(Summer<T> summer, int64_t windows) {
   int64_t window = thread_number() / 32;
   int64_t column = summer.take_column(window);
   int level = int(take_digit(window, summer.levels));
   if (window >= windows) return;
   int64_t begin = window << summer.window_bits, end = (window + 1) << summer.window_bits;
   if ((summer.ends[summer.order[begin]] ^ summer.ends[summer.order[end - 1]]) >> (summer.depth - level)) return;
-  RealOf<T> sums[kLaneColumns] = {};
+  CompensatedSum<RealOf<T>> sums[kLaneColumns] = {};
   summer.add_paths(begin, end, level, column, sums);
   NF_UNROLL
   for (int i = 0; i < kLaneColumns; i++) {
-    if (column + 32 * i < summer.columns) summer.window_sum(window, level)[column + 32 * i] = sums[i];
+    if (column + 32 * i < summer.columns) summer.window_sum(window, level)[column + 32 * i] = sums[i].value();
   }
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) sum_nodes(Summer<T> summer, int64_t nodes, Buffer out, Buffer factor_sums) {
+__global__ void __launch_bounds__(kThreads, 2 * kResidentBlocks<T>)
+    sum_nodes(Summer<T> summer, int64_t nodes, Buffer out, Buffer factor_sums) {
   using Real = RealOf<T>;
   int64_t number = thread_number() / 32;
   int64_t column = summer.take_column(number);
@@ -80,16 +84,13 @@ __global__ void __launch_bounds__(kThreads) sum_nodes(Summer<T> summer, int64_t 
   const int64_t* offsets = summer.offsets + (tree << summer.depth) + ((node - (1 << level)) << (summer.depth - level));
   int64_t begin = offsets[0], end = offsets[1 << (summer.depth - level)];
 
-  Real sums[kLaneColumns] = {};
+  CompensatedSum<Real> sums[kLaneColumns] = {};
   NF_KEEP_LOOP
   while (begin < end) {
     int64_t window = begin >> summer.window_bits;
     int64_t next = min(end, (window + 1) << summer.window_bits);
     if (next - begin < int64_t(1) << summer.window_bits) {
-      Real ragged[kLaneColumns] = {};
-      summer.add_paths(begin, next, level, column, ragged);
-      NF_UNROLL
-      for (int i = 0; i < kLaneColumns; i++) sums[i] += ragged[i];
+      summer.add_paths(begin, next, level, column, sums);
       begin = next;
       continue;
     }
@@ -97,7 +98,7 @@ __global__ void __launch_bounds__(kThreads) sum_nodes(Summer<T> summer, int64_t 
     for (; window < end >> summer.window_bits; window++) {
       NF_UNROLL
       for (int i = 0; i < kLaneColumns; i++) {
-        if (column + 32 * i < summer.columns) sums[i] += summer.window_sum(window, level)[column + 32 * i];
+        if (column + 32 * i < summer.columns) sums[i].add(summer.window_sum(window, level)[column + 32 * i]);
       }
     }
     begin = window << summer.window_bits;
@@ -105,8 +106,8 @@ __global__ void __launch_bounds__(kThreads) sum_nodes(Summer<T> summer, int64_t 
 
   NF_UNROLL
   for (int i = 0; i < kLaneColumns; i++, column += 32) {
-    if (column < summer.width) store(out, number * summer.width + column, sums[i]);
-    if (column == summer.width && factor_sums.data) store(factor_sums, number, sums[i]);
+    if (column < summer.width) store(out, number * summer.width + column, sums[i].value());
+    if (column == summer.width && factor_sums.data) store(factor_sums, number, sums[i].value());
   }
 }
 

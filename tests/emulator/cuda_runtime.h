@@ -16,6 +16,7 @@
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
+using std::fabs;
 using std::isfinite;
 using std::max;
 using std::min;

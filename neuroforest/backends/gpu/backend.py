@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from neuroforest.backends.entmax import EntmaxPasses
-from neuroforest.backends.gpu import axis
+from neuroforest.backends.gpu.axis import AxisKernels, AxisOp
 from neuroforest.backends.gpu.forest import ForestOp, LogitsOp, ReachOp
 from neuroforest.backends.gpu.leaf_index import leaf_index_forward
 from neuroforest.backends.gpu.protocol import Kernels
@@ -15,9 +15,14 @@ from neuroforest.backends.routing import RowMover
 
 
 def gpu_backend(
-    kernels: Kernels, mover: RowMover, products: GroupedProducts, entmax: EntmaxPasses, native: Callable[[], Any]
+    kernels: Kernels,
+    axis_kernels: AxisKernels,
+    mover: RowMover,
+    products: GroupedProducts,
+    entmax: EntmaxPasses,
+    native: Callable[[], Any],
 ) -> Backend:
-    forest, reach = ForestOp(kernels), ReachOp(kernels)
+    forest, reach, axis = ForestOp(kernels), ReachOp(kernels), AxisOp(axis_kernels)
     from_logits, oblivious = LogitsOp(kernels, oblivious=False), LogitsOp(kernels, oblivious=True)
     return Backend(
         forest=Passes(forest.forward, forest.backward),

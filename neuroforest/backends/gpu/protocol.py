@@ -65,8 +65,8 @@ class MixtureGrads(NamedTuple):
     roots: Tensor | None
 
 
-# path_backward(grad, forest, grads, call) fills the gradients of whole hard trees from the rows' paths. x, weight and bias
-# share a dtype, `roots` holds the tree weights [B, H, T] in any dtype, and fp64 is allowed.
+# path_backward(grad, forest, grads, call) fills the gradients of whole hard trees from the rows' paths. x, weight and
+# bias share a dtype, `roots` holds the tree weights [B, H, T] in any dtype, and fp64 is allowed.
 PathBackward = Callable[[Tensor, Forest, FusedGrads, Call], None]
 
 
