@@ -112,7 +112,7 @@ def axis_paths(
         while tl.max(moving.to(tl.int32)) > 0:
             entry = splits + SPLIT_FIELDS * node
             value = tl.load(x + _bounded(tl.load(entry + FEATURE, moving, 0), features - 1) * rows + row, moving, 0)
-            offset = tl.load(entry + CATEGORIES, moving & (words > 0), -1)
+            offset = tl.load(entry + CATEGORIES, moving & (words.broadcast_to(row.shape) > 0), -1)
             gap_left = tl.load(entry + GAP_LEFT, moving & (value != value), 0)
             goes_left = _goes_left(value, tl.load(threshold + node, moving, 0), offset, gap_left, categories, words)
             child = tl.where(moving, tl.load(entry + tl.where(goes_left, LEFT, RIGHT), moving, 0), node)

@@ -7,6 +7,7 @@ import torch
 
 from neuroforest import ops
 from neuroforest.backends.checking import first_use, samples, trial
+from tests.ops.axis.cases import op_of, random_case, step
 
 
 def _backward(out):
@@ -23,6 +24,11 @@ def train(case):
 
 def infer(case):
     case(case.inputs())
+
+
+def axis_step(rows, trees, width, is_hard, dtype):
+    forest, (x, threshold, sharpness, leaves) = random_case(rows=rows, trees=trees, splits=4 * trees, width=width)
+    step(op_of(forest), [x, threshold, None if is_hard else sharpness, leaves], dtype)
 
 
 def grouped_linear(rows, groups, inputs, outputs, dtype):
