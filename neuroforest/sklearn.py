@@ -25,6 +25,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from neuroforest.training.class_weights import with_class_weights
+from neuroforest.training.columns import ALL_DIFFERENT
 from neuroforest.training.data import LOSSES, Dataset, Inputs
 from neuroforest.training.encoding import as_table_or_array, label_values
 from neuroforest.training.fit import fit
@@ -85,6 +86,10 @@ class _Estimator(BaseEstimator):
             processes=Processes.alone(self.device),
             show_progress=self.verbose,
         )
+        dropped = getattr(self.predictor_.encoder.inputs, "dropped", {})
+        if names := [name for name, reason in dropped.items() if reason == ALL_DIFFERENT]:
+            cure = "If it spells numbers or dates, convert it; else drop it yourself"
+            warnings.warn(f"the model leaves out {ALL_DIFFERENT}: {names[:10]}. {cure}", stacklevel=2)
         return self
 
     def predict_raw(self, X: Any) -> np.ndarray:

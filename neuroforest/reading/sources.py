@@ -19,6 +19,7 @@ from neuroforest.reports.summary import listed
 from neuroforest.training.columns import are_measurements
 from neuroforest.training.data import Dataset, Layout
 
+SERIAL_DAYS = (25_569, 54_789)  # a spreadsheet's numbers for 1970 and 2050
 _IDENTIFIER_ENDING = re.compile(r".*(id|key|code|no|nr|num|number|#)\.?", re.IGNORECASE)  # but also "paid"
 
 
@@ -183,17 +184,13 @@ def _doubts(table: Table, frame: pd.DataFrame, columns: list[int]) -> list[str]:
     """Notes on columns that are read as the file has them, which may not be as they were meant."""
     readers = [table.readers[index] for index in columns]
     as_text = [reader.name for reader in readers if reader.is_text and reader.sums and reader.units]
-    numbers = {reader.name: frame[reader.name].to_numpy() for reader in readers if reader.reading and not reader.unit}
-    serial = [name for name, days in numbers.items() if days.dtype.kind == "f" and _are_serial_dates(days)]
+    large = [frame[reader.name] for reader in readers if not reader.unit and reader.largest > SERIAL_DAYS[0]]
+    serial = [each.name for each in large if each.dtype.kind == "f" and each.dropna().between(*SERIAL_DAYS).all()]
     doubts = {
         "numbers held as text stay text (--numeric makes them numbers)": as_text,
         "if these are a spreadsheet's serial dates, save them as dates to learn from weekday and season": serial,
     }
     return [f"{doubt}: {_quoted(names)}" for doubt, names in doubts.items() if names]
-
-
-def _are_serial_dates(days: np.ndarray) -> bool:
-    return not ((days < 25_569) | (days > 54_789)).any() and not np.isnan(days).all()  # from 1970 to 2050
 
 
 def read_like(dataset: Dataset, source: str | Path, options: ReadOptions, flag: str = "--test") -> Dataset:

@@ -28,6 +28,7 @@ RATE_FOLDS = 10
 LARGEST_NUMBER = 1e150  # the square of a much larger one would overflow
 FEW_ROWS = 32  # looking each up is quicker than finding the distinct ones
 _NUMBER = re.compile(r" *-?(\d+|\d*\.\d+)([eE][+-]?\d+)? *")
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")  # as word processors curl them
 _CODE = re.compile(r" *-?0\d")
 _DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d")
 
@@ -331,7 +332,8 @@ def is_gap(text: str) -> bool:
 
 
 def _loose(text: str) -> str | Decimal:
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip("'\"").rstrip(".,;") or text
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_STRAIGHT).split())
+    text = text.strip("'\"").rstrip(".,;") or text
     try:
         number = Decimal({"false": "0", "true": "1"}.get(text) or re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", text))
     except InvalidOperation:

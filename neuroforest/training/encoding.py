@@ -211,6 +211,8 @@ def as_table_or_array(inputs: Any) -> Inputs:
             inputs = frame.to_pandas()
         else:
             inputs = inputs.toarray() if hasattr(inputs, "toarray") else np.asarray(inputs)  # SciPy's sparse ones
+    if not inputs.ndim:
+        raise ValueError(f"the rows must be a data frame or an array, not {inputs.item()!r:.60}")
     if inputs.ndim != 2:
         return inputs
     if isinstance(inputs, np.ndarray):

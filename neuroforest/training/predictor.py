@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -108,6 +108,10 @@ class Predictor:
         return self.encoder.decode_raw(torch.cat(list(batches)))
 
     def _encoded(self, inputs: Any) -> Iterator[Tensor]:
+        if isinstance(inputs, Mapping):  # columns, or one row
+            inputs = pd.DataFrame([inputs] if all(map(pd.api.types.is_scalar, inputs.values())) else dict(inputs))
+        elif isinstance(inputs, list | tuple) and inputs and all(isinstance(row, Mapping) for row in inputs):
+            inputs = pd.DataFrame(inputs)
         has_names = hasattr(type(inputs), "columns")
         inputs = as_table_or_array(inputs)
         if isinstance(inputs, pd.DataFrame) and self.layout.columns and not has_names:

@@ -292,3 +292,21 @@ def test_an_estimators_model_takes_three_decimals_between_tabs(predict):
     table = pd.DataFrame({"w": np.arange(40) / 8, "k": np.arange(40) % 3})
     NeuralForestClassifier(trees=2, epochs=1).fit(table, np.arange(40) % 2).predictor_.save("model")
     assert predict("w\tk\n2.125\t1\n", "--probabilities").equals(predict("w,k\n2.1250,1\n", "--probabilities"))
+
+
+def test_an_estimator_warns_of_the_text_that_it_leaves_out():
+    table = pd.DataFrame({"price": [f"${row},000" for row in ROWS], "k": np.arange(40) % 3})
+    with pytest.warns(UserWarning, match="leaves out .*'price'"):
+        NeuralForestClassifier(trees=2, epochs=1).fit(table, np.arange(40) % 2)
+
+
+def test_a_predictor_takes_dictionaries_by_name():
+    weights()
+    predictor, rows = Predictor.load("model"), pd.DataFrame({"k": [1, 2], "w": [0.5, 3.0]})
+    expected = predictor.predict(rows)
+    for inputs in (rows.to_dict("list"), rows.to_dict("records"), rows.to_dict()):
+        np.testing.assert_array_equal(predictor.predict(inputs), expected)
+    np.testing.assert_array_equal(predictor.predict({"k": 1, "w": 0.5}), predictor.predict(rows[:1]))
+    for inputs, message in [({"k": 1}, "not there: w"), ("new.csv", "not 'new.csv'"), (None, "not None")]:
+        with pytest.raises(ValueError, match=message):
+            predictor.predict(inputs)

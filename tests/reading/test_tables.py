@@ -270,6 +270,13 @@ def test_a_targets_commas_are_not_guessed(read):
     assert read(text, decimal=",").regression
 
 
+@pytest.mark.parametrize("gap", ["7", "NA"])
+def test_a_target_with_decimal_commas_is_regressed_on(read, gap):
+    dataset = read(lines("x;y", *(f"{row % 7};{row},5" for row in range(30)), f"1;{gap}"))
+    assert dataset.regression
+    assert dataset.targets[:2].tolist() == [0.5, 1.5]
+
+
 def test_counts_are_quantities_and_balanced_codes_are_classes(read):
     random = np.random.default_rng(0)
     rings = np.r_[1:30, random.normal(10, 3, 900).round().clip(1, 29)]

@@ -51,8 +51,11 @@ def test_a_word_among_dates_held_as_text_is_refused():
         fitted(DAYS.dt.strftime("%Y-%m-%d").fillna("soon"))
 
 
-@pytest.mark.parametrize(("trained", "later"), [(["True", "False"], [1, 0]), (["1", "0"], [True, False])])
-def test_true_is_one_and_false_is_zero(trained, later):
+@pytest.mark.parametrize(
+    ("trained", "later"),
+    [(["True", "False"], [1, 0]), (["1", "0"], [True, False]), (["Ann's", "a-b"], ["Ann\u2019s", "a\u2013b"])],
+)
+def test_truth_and_punctuation_match_in_other_spellings(trained, later):
     encoder, table = fitted(trained * (ROWS // 2))
     np.testing.assert_array_equal(encoder.encode(table[:2].assign(v=later)), encoder.encode(table[:2]))
     assert not encoder.columns[0].unseen(pd.Series(later)).any()

@@ -60,7 +60,7 @@ class ColumnReader:
             return self._survey_text(cells)
         total = values.sum() if filled == len(cells) else np.nansum(values)
         self.sums = {mark: self.sums[mark] + total for mark in MARKS if mark in self.sums}
-        self.filled, self.may_be_versions = self.filled + filled, False
+        self.filled, self.likeliest, self.may_be_versions = self.filled + filled, mark, False
         self.largest = max(self.largest, np.nanmax(values), -np.nanmin(values))
         self.has_whole |= len(self.sums) > 1 and bool(total)
         self.marks.update("." if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type) else "")

@@ -3,12 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, takewhile, tee
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.csv
@@ -34,19 +34,18 @@ def read_delimited(open_text: Callable[[], IO[str]], format: FileFormat, layout:
     lines = list(islice(io.StringIO(text, newline=""), HEAD_ROWS))
     delimiter = _find_delimiter(lines, format.delimiter, layout.delimiter if layout else None)
     dialect = _Dialect(delimiter, multiline=format.multiline)
-    head, ends = dialect.head(lines)
+    head, spans = dialect.head(lines)
     width, _ = usual_width(head)
     if not any(row[-1].strip() for row in head if len(row) == width):  # a delimiter ends the rows; the header too?
         head = [[*row, ""] if len(row) == width - 1 > 1 else row for row in head]
     first, width, header, notes = outline(head, format, layout)
     if header and len(head[first]) != width:
         raise ValueError(f"its header has {len(head[first])} cells and its rows {width}; check --skip-rows")
+    start = skipped + sum(map(len, spans[:first]))
     if header:
-        dialect.check_row(head[first], lines[ends[first] : ends[first + 1]], skipped + ends[first + 1], width)
-    start = skipped + ends[first + header]
-    names = head[first] if header else None
-    batches = partial(dialect.batches, open_text, start, width)
-    return Source(names, width, batches, notes, hand_made=True, delimiter=delimiter)
+        dialect.check_row(head[first], spans[first], start, width)
+    batches = partial(dialect.batches, open_text, start + header * len(spans[first]), width)
+    return Source(head[first] if header else None, width, batches, notes, hand_made=True, delimiter=delimiter)
 
 
 def read_arff(open_text: Callable[[], IO[str]], format: FileFormat, layout: Layout | None) -> Source:
@@ -73,24 +72,24 @@ class _Dialect:
     multiline: bool = False
     arff: bool = False  # % starts a comment, and a backslash escapes
 
-    def reader(self, lines: Iterator[str], sample: str) -> "csv._reader":  # type: ignore[name-defined]
+    def rows(self, source: Iterable[str], sample: str) -> Iterator[tuple[list[str], list[str]]]:
+        """Each row, with the lines that it was read from."""
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+        (lines, as_written), done = tee(source), 0
         if self.delimiter == ALIGNED:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         if self.arff:
             lines = ("" if line.startswith("%") else line for line in lines)
-        padded, escape = self._is_padded(sample), "\\" if self.arff else None
-        return csv.reader(
-            lines, delimiter=self.delimiter[0], quotechar=self.quote, escapechar=escape, skipinitialspace=padded
-        )
+        form: dict[str, Any] = {"skipinitialspace": self._is_padded(sample), "escapechar": "\\" if self.arff else None}
+        for row in (reader := csv.reader(lines, delimiter=self.delimiter[0], quotechar=self.quote, **form)):
+            yield row, list(islice(as_written, reader.line_num - done))
+            done = reader.line_num
 
-    def head(self, lines: list[str]) -> tuple[list[list[str]], list[int]]:
-        """The rows in a file's first lines, but for one with an open quote; and how many lines lie before each."""
-        reader, rows, ends = self.reader(iter(lines), "".join(lines)), [], [0]
-        for row in reader:
-            rows.append(row)
-            ends.append(reader.line_num)
-        return rows[:-1] if len(rows) > 1 and "".join(rows[-1][-1:]).endswith(("\n", "\r")) else rows, ends
+    def head(self, lines: list[str]) -> tuple[list[list[str]], list[list[str]]]:
+        """The rows in a file's first lines, but for one with an open quote; and each one's lines."""
+        read = list(self.rows(lines, "".join(lines)))
+        is_open = len(read) > 1 and "".join(read[-1][0][-1:]).endswith(("\n", "\r"))
+        return [row for row, _ in read[: len(read) - is_open]], [own for _, own in read]
 
     def batches(self, open_text: Callable[[], IO[str]], line: int, width: int) -> Iterator[pa.Table]:
         """The rows after that many lines."""
@@ -106,11 +105,11 @@ class _Dialect:
                     batch = pa.table(list(zip(*rows)) or [()] * width, schema=schema)
                 yield batch
 
-    def check_row(self, row: list[str], lines: list[str], end: int, width: int) -> None:
-        """`row` was read from `lines`, of which the last has the number `end`."""
+    def check_row(self, row: list[str], lines: list[str], above: int, width: int) -> None:
+        """`row` was read from `lines`, which have that many `above` them."""
         if len(row) == width and (len(lines) == 1 or self.multiline):
             return
-        where = f"line {end - len(lines) + 1} ({lines[0].strip()[:60]!r})"
+        where = f"line {above + 1} ({lines[0].strip()[:60]!r})"
         if len(row) != width:
             cause = "opens a quote that runs on" if len(lines) > 1 else f"has {len(row)} cells, not {width}"
             raise ValueError(f"{where} {cause}. Mend that line, or pass --delimiter or --skip-rows")
@@ -137,22 +136,18 @@ class _Dialect:
 
     def _split(self, block: str, file: IO[str], line: int, width: int) -> tuple[list[list], int]:
         """The block's rows, of which the last may run on into `file`, and how many lines are then read."""
-        lines = io.StringIO(block, newline="").readlines()
-        to_split, as_written = tee(chain(lines, _lines(file)))
-        reader, rows, done = self.reader(to_split, block), [], 0
-        try:
-            while done < len(lines):
-                row = next(reader)
-                own_lines = list(islice(as_written, reader.line_num - done))
+        lines, rows = io.StringIO(block, newline="").readlines(), list[list]()
+        end = line + len(lines)
+        with suppress(csv.Error):  # its only cause here is the limit
+            for row, own in self.rows(chain(lines, _lines(file)), block):
                 if len(row) == width or "".join(row).strip():
-                    self.check_row(row, own_lines, line + reader.line_num, width)
+                    self.check_row(row, own, line, width)
                     rows.append(row)
                 elif width == 1:  # with no delimiter, this is how a gap looks
                     rows.append([None])
-                done = reader.line_num
-        except csv.Error:
-            raise ValueError(f"line {line + done + 1} opens a cell of over {LONGEST_LINE:,} characters") from None
-        return rows, line + done
+                if (line := line + len(own)) >= end:
+                    return rows, line
+        raise ValueError(f"line {line + 1} opens a cell of over {LONGEST_LINE:,} characters")
 
     def _is_padded(self, text: str) -> bool:
         """Do spaces align the cells, or stand before a quoted one?"""
