@@ -38,7 +38,7 @@ endif()
 
 # A gate is a long chain of dependent steps. Only with these does GCC interleave several on x86.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(kernels/walk.cpp PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+  set_source_files_properties(kernels/axis_soft.cpp kernels/walk.cpp PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
 
 # Compiles the kernels for one instruction set, in float and in double, each in a namespace of its own.

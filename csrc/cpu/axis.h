@@ -13,7 +13,8 @@ struct AxisSizes {
 };
 
 // A tile has a line for each feature, output or level, with a row of the batch in each lane.
-constexpr int64_t kAxisRows = 128;
+constexpr int64_t kAxisRows = 256;
+constexpr int64_t kBatchedLeaves = 32;
 constexpr int64_t kWidestLanes = 16;
 
 template <class T>
@@ -39,9 +40,10 @@ struct AxisTask {
 constexpr int64_t lines_for(int64_t elements) { return elements / kWidestLanes + 1; }
 constexpr int64_t soft_axis_lines(const AxisSizes& sizes) {
   const int64_t by_level = 4 * sizes.depth + 2 + lines_for(sizes.depth);
-  return by_level + sizes.width + sizes.outputs + 2 * sizes.features + lines_for(sizes.features);
+  const int64_t of_leaves = kBatchedLeaves + lines_for(kBatchedLeaves * sizes.width);
+  return by_level + of_leaves + sizes.outputs + 2 * sizes.features + lines_for(sizes.features);
 }
-constexpr int64_t hard_axis_lines(const AxisSizes& sizes) { return 2 + sizes.features + lines_for(sizes.features); }
+constexpr int64_t hard_axis_lines(const AxisSizes& sizes) { return 3 + sizes.features + 2 * lines_for(sizes.features); }
 // Elements, with room for whole vectors.
 constexpr int64_t few_rows_axis_scratch(int64_t largest_tree) { return 4 * (largest_tree + 16); }
 

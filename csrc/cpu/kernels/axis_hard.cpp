@@ -9,6 +9,7 @@ namespace {
 constexpr int kSweptVectors = kRegisters / 4;
 constexpr int kSweptRows = kSweptVectors * kLanes;
 static_assert(kAxisRows % kSweptRows == 0);
+typedef Integer UnalignedIntVec __attribute__((vector_size(kVectorBytes), aligned(sizeof(Integer))));
 
 class HardTile {
  public:
@@ -18,7 +19,8 @@ class HardTile {
         rows_(rows),
         nodes_(reinterpret_cast<Integer*>(task.scratch)),
         walking_(nodes_ + task.tile_rows),
-        columns_{task.scratch + 2 * task.tile_rows, task.tile_rows},
+        decided_(task.scratch + 2 * task.tile_rows),
+        columns_{task.scratch + 3 * task.tile_rows, task.tile_rows + kWidestLanes},
         is_finite_(columns_[task.sizes.features]) {}
 
   // Each row's leaf as a child, or null if the tree is malformed.
@@ -48,24 +50,23 @@ class HardTile {
         const AxisSplit split = task_.splits[number];
         if (!can_read(task_, split)) return false;
         const Real* values = columns_[split.feature] + row;
-        const Real threshold = task_.threshold[number];
-        const IntVec left = IntVec{} + split.children[0], right = IntVec{} + split.children[1];
-        auto advance = [&](auto is_left) __attribute__((always_inline)) {
-          NF_UNROLL
-          for (int i = 0; i < kSweptVectors; i++) {
-            const IntVec child = is_left(load(values + i * kLanes)) ? left : right;
-            at[i] = at[i] == Integer(number) ? child : at[i];
+        Real threshold = task_.threshold[number];
+        if (__builtin_expect((split.categories >= 0) | ((split.gap_left != 0) & !is_finite_[split.feature]), 0)) {
+          for (int i = 0; i < kSweptRows; i += kLanes) {
+            store(decided_ + i, goes_left(task_, split, threshold, load(values + i)) ? splat(0) : splat(1));
           }
-        };
-        if (split.categories >= 0) {
-          advance([&](Vec x) { return goes_left(task_, split, threshold, x); });
-        } else if ((split.gap_left != 0) & (is_finite_[split.feature] == 0)) {
-          advance([&](Vec x) { return (x <= threshold) | (x != x); });
-        } else {
-          advance([&](Vec x) { return x <= threshold; });
+          values = decided_;
+          threshold = 0;
+        }
+        const IntVec left = IntVec{} + split.children[0], right = IntVec{} + split.children[1];
+        NF_UNROLL
+        for (int i = 0; i < kSweptVectors; i++) {
+          const IntVec child = load(values + i * kLanes) <= threshold ? left : right;
+          at[i] = at[i] == Integer(number) ? child : at[i];
         }
       }
-      std::memcpy(nodes_ + row, at, sizeof(at));
+      NF_UNROLL
+      for (int i = 0; i < kSweptVectors; i++) *reinterpret_cast<UnalignedIntVec*>(nodes_ + row + i * kLanes) = at[i];
     }
     return true;
   }
@@ -99,7 +100,8 @@ class HardTile {
   const int64_t rows_;
   Integer* const nodes_;
   Integer* const walking_;
-  const Matrix columns_;
+  Real* const decided_;
+  const Matrix columns_;  // an odd stride spreads the lines over the cache
   Real* const is_finite_;
   bool is_transposed_ = false;
 };

@@ -3,105 +3,143 @@
 // The splits are visited in their depth-first order, so a tile needs lines only for the levels, not for the nodes.
 // A node's line, its slot, first holds its reach. In backward it later holds its share: that reach times what its
 // subtree adds to the loss. A split is closed once both its children hold their shares.
-#include "axis_splits.h"
+#include "axis_leaves.h"
 #include "gate_math.h"
 #include "passes.h"
 
 namespace nf::NF_VARIANT {
 namespace {
 
+// A split's parameters, and its gate for finite values. It divides, as that unit would otherwise stand idle here.
+struct Cut {
+  Real threshold, sharpness;
+
+  NF_INLINE Split<Vec> operator()(Vec values) const {
+    const Vec odds = GateMath::odds(threshold - values, sharpness), left = Real(1) / (Real(1) + odds);
+    return Split<Vec>{left, odds * left, Vec{}};
+  }
+};
+
+// A split's gradients, from that of each row's logit, which is `factor` times its slope.
+struct SplitGradients {
+  Cut cut;
+  Real factor;
+  const Real* values;
+  Real* x_grad;
+  Vec slopes{}, moments{};
+
+  template <bool kFinite>
+  NF_INLINE void add(int64_t row, Vec slope) {
+    const Vec distance = cut.threshold - load(values + row);
+    slopes += slope;
+    moments += slope * (kFinite ? distance : distance - distance == 0 ? distance : Vec{});
+    if (x_grad) store(x_grad + row, load(x_grad + row) - slope * (factor * cut.sharpness));
+  }
+
+  NF_INLINE void finish(const AxisTask<Real>& task, int64_t split) const {
+    if (task.threshold_grad) task.threshold_grad[split] += total(slopes) * (factor * cut.sharpness);
+    if (task.sharpness_grad) task.sharpness_grad[split] += total(moments) * factor;
+  }
+};
+
+template <bool kBackward>
 class SoftTile {
  public:
   SoftTile(const AxisTask<Real>& task, int64_t first_row)
       : task_(task),
         first_row_(first_row),
         rows_(smaller(task.tile_rows, task.sizes.rows - first_row)),
-        padded_(vectors_for(rows_) * kLanes),
+        for_vectors_{vectors_for(rows_) * kLanes},
         open_splits_(reinterpret_cast<Integer*>(task.scratch)),
         slots_{task.scratch + lines_for(task.sizes.depth) * task.tile_rows, task.tile_rows},
         gates_(slots_.from(2 * task.sizes.depth + 2)),
-        tree_out_(gates_.from(2 * task.sizes.depth)),
-        out_(tree_out_.from(task.sizes.width)),
+        out_(gates_.from(2 * task.sizes.depth)),
         x_(out_.from(task.sizes.outputs)),
         x_grad_(x_.from(task.sizes.features)),
-        is_finite_(x_grad_[task.sizes.features]) {
-    fill_tile(rows_of(task.x, task.sizes.features), x_, rows_, padded_, task.sizes.features);
-    find_finite(x_, task.sizes.features, padded_, is_finite_);
-  }
+        is_finite_(x_grad_[task.sizes.features]),
+        leaves_(task_, for_vectors_, out_, x_grad_.from(task.sizes.features + lines_for(task.sizes.features))) {}
 
-  bool forward() {
-    clear(out_.data, task_.sizes.outputs * out_.stride);
+  bool run() {
+    const int64_t features = task_.sizes.features, outputs = task_.sizes.outputs;
+    fill_tile(rows_of(task_.x, features), x_, rows_, for_vectors_.end, features);
+    find_finite(x_, features, for_vectors_.end, is_finite_);
+    if (kBackward) fill_tile(rows_of(task_.out, outputs), out_, rows_, for_vectors_.end, outputs);
+    if (!kBackward) clear(out_.data, outputs * out_.stride);
+    if (task_.x_grad) clear(x_grad_.data, features * x_grad_.stride);
     for (int64_t number = task_.first_tree; number < task_.end_tree; number++) {
-      const AxisTree tree(task_, number);
-      // A tree is summed apart, so that rounding grows with the trees and not with all their leaves.
-      clear(tree_out_.data, task_.sizes.width * tree_out_.stride);
-      if (!walk<false>(tree)) return false;
-      for (int64_t i = 0; i < task_.sizes.width; i++) add(out_[tree.column + i], out_[tree.column + i], tree_out_[i]);
+      if (!walk(AxisTree(task_, number))) return false;
     }
-    tile_to_rows(out_, rows_of(task_.out, task_.sizes.outputs), rows_, task_.sizes.outputs);
-    return true;
-  }
-
-  bool backward() {
-    fill_tile(rows_of(task_.out, task_.sizes.outputs), out_, rows_, padded_, task_.sizes.outputs);
-    if (task_.x_grad) clear(x_grad_.data, task_.sizes.features * x_grad_.stride);
-    for (int64_t number = task_.first_tree; number < task_.end_tree; number++) {
-      if (!walk<true>(AxisTree(task_, number))) return false;
-    }
-    if (task_.x_grad) tile_to_rows(x_grad_, rows_of(task_.x_grad, task_.sizes.features), rows_, task_.sizes.features);
+    if (!kBackward) tile_to_rows(out_, rows_of(task_.out, outputs), rows_, outputs);
+    if (task_.x_grad) tile_to_rows(x_grad_, rows_of(task_.x_grad, features), rows_, features);
     return true;
   }
 
  private:
   Matrix rows_of(Real* tensor, int64_t width) const { return {tensor + first_row_ * width, width}; }
+  NF_INLINE Cut cut_of(int64_t number) const { return {task_.threshold[number], task_.sharpness[number]}; }
+  NF_INLINE Matrix children_of(const AxisSplit& split) const { return slots_.from((split.slot | 1) + 1); }
+  NF_INLINE Matrix gates_of(const AxisSplit& split) const { return gates_.from(split.slot & ~1); }
 
-  template <class Body>
-  NF_INLINE void for_vectors(Body body) const {
-    for (int64_t row = 0, end = padded_; row < end; row += kLanes) body(row);
+  // Calls body(row, its gate). A gate is a long chain of dependent steps, so several are worked out side by side.
+  template <class GateOf, class Body>
+  NF_INLINE void for_gates(const Real* values, GateOf gate_of, Body body) const {
+    constexpr int kTogether = std::is_same_v<GateOf, Cut> ? kRegisters / 8 : 1;
+    int64_t row = 0;
+    for (const int64_t end = for_vectors_.end; kTogether > 1 && row + kTogether * kLanes <= end;
+         row += kTogether * kLanes) {
+      Split<Vec> gates[kTogether];
+      NF_UNROLL
+      for (int i = 0; i < kTogether; i++) gates[i] = gate_of(load(values + row + i * kLanes));
+      NF_UNROLL
+      for (int i = 0; i < kTogether; i++) body(row + i * kLanes, gates[i]);
+    }
+    for (; row < for_vectors_.end; row += kLanes) body(row, gate_of(load(values + row)));
   }
 
-  NF_INLINE void add(Real* sum, const Real* a, const Real* b) const {
-    for_vectors([&](int64_t row) { store(sum + row, load(a + row) + load(b + row)); });
-  }
-
-  template <bool kBackward>
   bool walk(const AxisTree& tree) {
-    for_vectors([root = slots_[0]](int64_t row) { store(root + row, splat(1)); });
-    if (tree.first == tree.end) visit_leaf<kBackward>(tree, tree.first_leaf, slots_[0]);
+    leaves_.begin(tree);
+    for_vectors_([root = slots_[0]](int64_t row) { store(root + row, splat(1)); });
+    if (tree.first == tree.end) leaves_.visit(slots_[0]);
     int64_t open_levels = 0;
+    auto close_down_to = [&](int64_t level) __attribute__((always_inline)) {
+      while (open_levels > level) {
+        const int64_t number = open_splits_[--open_levels];
+        const AxisSplit& split = task_.splits[number];
+        if (split.children[1] < 0 && !leaves_.visit(children_of(split)[1])) return false;
+        if constexpr (kBackward) close(split, number);
+      }
+      return true;
+    };
     for (int64_t number = tree.first; number < tree.end; number++) {
       const AxisSplit split = task_.splits[number];
       const int64_t level = split.slot >> 1;
       if (!can_read(task_, split) || !is_within(level, 0, smaller(open_levels + 1, task_.sizes.depth))) return false;
-      if constexpr (kBackward) {
-        while (open_levels > level) close(open_splits_[--open_levels]);
-        open_splits_[level] = number;
+      if (!close_down_to(level)) return false;
+      const Cut cut = cut_of(number);
+      const bool is_soft = !is_hard(split, cut.threshold, cut.sharpness), is_plain = is_finite_[split.feature] != 0;
+      if (is_soft & is_plain & ((split.children[0] & split.children[1]) < 0) & leaves_.can_take_pair()) {
+        visit_twig(split, number);
+        continue;
       }
-      open_levels = level + 1;
-      open<kBackward>(split, number);
-      for (int side = 0; side < 2; side++) {
-        if (split.children[side] >= 0) continue;
-        if (!tree.has_leaf(split.children[side])) return false;
-        visit_leaf<kBackward>(tree, ~split.children[side], slots_[2 * open_levels + side]);
-      }
+      open_splits_[open_levels++] = number;
+      open(split, cut, is_soft, is_plain);
+      if (split.children[0] < 0 && !leaves_.visit(children_of(split)[0])) return false;
     }
-    while (kBackward && open_levels > 0) close(open_splits_[--open_levels]);
+    if (!close_down_to(0)) return false;
+    leaves_.end();
     return true;
   }
 
   // Divides the split's reach between its children.
-  template <bool kKeepsGates>
-  NF_INLINE void open(const AxisSplit& split, int64_t number) const {
-    const Real threshold = task_.threshold[number], sharpness = task_.sharpness[number];
+  NF_INLINE void open(const AxisSplit& split, Cut cut, bool is_soft, bool is_plain) const {
     const Real *values = x_[split.feature], *reach = slots_[split.slot];
-    const Matrix children = slots_.from((split.slot | 1) + 1), gates = gates_.from(split.slot & ~1);
+    const Matrix children = children_of(split), gates = gates_of(split);
     auto divide = [&](auto gate_at) __attribute__((always_inline)) {
-      for_vectors([&](int64_t row) __attribute__((always_inline)) {
-        const Split<Vec> gate = gate_at(load(values + row));
+      for_gates(values, gate_at, [&](int64_t row, const Split<Vec>& gate) __attribute__((always_inline)) {
         const Vec arriving = load(reach + row);
         store(children[0] + row, arriving * gate.left);
         store(children[1] + row, arriving * gate.right);
-        if constexpr (kKeepsGates) {
+        if constexpr (kBackward) {
           store(gates[0] + row, gate.left);
           store(gates[1] + row, gate.right);
         }
@@ -111,111 +149,91 @@ class SoftTile {
       const Vec left = is_left ? splat(1) : splat(0);
       return Split<Vec>{left, Real(1) - left, {}};
     };
-    auto soft = [&](Vec x)
-                    __attribute__((always_inline)) { return gate_of<Gate::kSigmoid>(sharpness * (threshold - x)); };
-    if (is_hard(split, threshold, sharpness)) {
-      divide([&](Vec x) { return either(goes_left(task_, split, threshold, x)); });
-    } else if (is_finite_[split.feature]) {
-      divide(soft);
+    if (!is_soft) {
+      divide([&](Vec x) { return either(goes_left(task_, split, cut.threshold, x)); });
+    } else if (is_plain) {
+      divide(cut);
     } else {
       const Vec gap = splat(split.gap_left ? -kInfinity : kInfinity);
       divide([&](Vec x) __attribute__((always_inline)) {
-        const Split<Vec> inner = soft(x), outer = either((x != x ? gap : x) < 0);
+        const Split<Vec> inner = cut(x), outer = either((x != x ? gap : x) < 0);
         return Split<Vec>{x - x == 0 ? inner.left : outer.left, x - x == 0 ? inner.right : outer.right, {}};
       });
     }
   }
 
-  template <bool kBackward>
-  NF_INLINE void visit_leaf(const AxisTree& tree, int64_t leaf, Real* reach) const {
-    const int64_t width = task_.sizes.width;
-    const Real* values = task_.leaves + leaf * width;
-    if constexpr (kBackward) {
-      width == 1 ? turn_to_share(out_[tree.column], leaf, reach) : turn_to_share(out_.from(tree.column), leaf, reach);
-    } else {
-      for (int64_t i = 0; i < width; i++) {
-        for_vectors([sum = tree_out_[i], value = values[i], reach](int64_t row) {
-          store(sum + row, load(sum + row) + load(reach + row) * value);
-        });
-      }
-    }
-  }
-
-  // For leaves of one value.
-  NF_INLINE void turn_to_share(const Real* grad, int64_t leaf, Real* reach) const {
-    const Real value = task_.leaves[leaf];
-    Vec sum{};
-    for_vectors([&](int64_t row) {
-      const Vec term = load(reach + row) * load(grad + row);
-      sum += term;
-      store(reach + row, term * value);
-    });
-    if (task_.leaves_grad) task_.leaves_grad[leaf] += total(sum);
-  }
-
-  void turn_to_share(Matrix grad, int64_t leaf, Real* reach) const {
-    const int64_t width = task_.sizes.width;
-    const Real* values = task_.leaves + leaf * width;
-    Real* share = tree_out_[0];
-    for (int64_t first = 0; first < width; first += kSummed) {
-      const int64_t count = smaller(kSummed, width - first);
-      Vec sums[kSummed] = {};
-      for_vectors([&](int64_t row) __attribute__((always_inline)) {
-        const Vec arriving = load(reach + row);
-        Vec worth = first ? load(share + row) : Vec{};
-        NF_UNROLL
-        for (int i = 0; i < kSummed; i++) {
-          if (i >= count) break;
-          const Vec slope = load(grad[first + i] + row);
-          sums[i] += arriving * slope;
-          worth += slope * values[first + i];
-        }
-        first + count == width ? store(reach + row, arriving * worth) : store(share + row, worth);
-      });
-      const Vec totals = sum_lanes(sums);
-      for (int i = 0; task_.leaves_grad && i < count; i++) task_.leaves_grad[leaf * width + first + i] += totals[i];
-    }
-  }
-
   // A row that met the split as a hard one has a gate and a share of exactly zero, and so gives no gradient.
-  NF_INLINE void close(int64_t number) const {
-    const AxisSplit split = task_.splits[number];
-    const Real threshold = task_.threshold[number], sharpness = task_.sharpness[number];
-    const Matrix children = slots_.from((split.slot | 1) + 1), gates = gates_.from(split.slot & ~1);
-    Real *share = slots_[split.slot], *x_grad = task_.x_grad ? x_grad_[split.feature] : nullptr;
-    if (is_hard(split, threshold, sharpness)) return add(share, children[0], children[1]);
-    const Real* values = x_[split.feature];
-    Vec by_logit{}, by_sharpness{};
-    for_vectors([&](int64_t row) __attribute__((always_inline)) {
+  NF_INLINE void close(const AxisSplit& split, int64_t number) const {
+    const Cut cut = cut_of(number);
+    const Matrix children = children_of(split), gates = gates_of(split);
+    Real* share = slots_[split.slot];
+    auto slope_at = [&](int64_t row) __attribute__((always_inline)) {
       const Vec left = load(children[0] + row), right = load(children[1] + row);
-      const Vec slope = left * load(gates[1] + row) - right * load(gates[0] + row);
-      const Vec distance = threshold - load(values + row);
       store(share + row, left + right);
-      by_logit += slope;
-      by_sharpness += slope * (distance - distance == 0 ? distance : Vec{});
-      if (x_grad) store(x_grad + row, load(x_grad + row) - slope * sharpness);
-    });
-    if (task_.threshold_grad) task_.threshold_grad[number] += total(by_logit) * sharpness;
-    if (task_.sharpness_grad) task_.sharpness_grad[number] += total(by_sharpness);
+      return left * load(gates[1] + row) - right * load(gates[0] + row);
+    };
+    if (is_hard(split, cut.threshold, cut.sharpness)) return for_vectors_(slope_at);
+    SplitGradients gradients = gradients_of(split, number, 1);
+    if (is_finite_[split.feature]) {
+      for_vectors_([&](int64_t row) __attribute__((always_inline)) { gradients.add<true>(row, slope_at(row)); });
+    } else {
+      for_vectors_([&](int64_t row) __attribute__((always_inline)) { gradients.add<false>(row, slope_at(row)); });
+    }
+    gradients.finish(task_, number);
+  }
+
+  NF_INLINE SplitGradients gradients_of(const AxisSplit& split, int64_t number, Real factor) const {
+    return {cut_of(number), factor, x_[split.feature], task_.x_grad ? x_grad_[split.feature] : nullptr};
+  }
+
+  // A split between two leaves of one value, as up to half of all splits are, needs one pass and no further lines.
+  NF_INLINE void visit_twig(const AxisSplit& split, int64_t number) {
+    const Cut cut = cut_of(number);
+    const int64_t leaf = leaves_.take_pair();
+    const Real *values = x_[split.feature], left = task_.leaves[leaf], right = task_.leaves[leaf + 1];
+    Real *slot = slots_[split.slot], *out = leaves_.only_line();
+    if constexpr (kBackward) {
+      Vec to_left{}, to_right{};
+      SplitGradients gradients = gradients_of(split, number, left - right);
+      for_gates(values, cut, [&](int64_t row, const Split<Vec>& gate) __attribute__((always_inline)) {
+        const Vec arriving = load(slot + row) * load(out + row);
+        const Vec leftwards = arriving * gate.left, rightwards = arriving * gate.right;
+        to_left += leftwards;
+        to_right += rightwards;
+        store(slot + row, leftwards * left + rightwards * right);
+        gradients.add<true>(row, leftwards * gate.right);
+      });
+      gradients.finish(task_, number);
+      if (!task_.leaves_grad) return;
+      task_.leaves_grad[leaf] += total(to_left);
+      task_.leaves_grad[leaf + 1] += total(to_right);
+    } else {
+      for_gates(values, cut, [&](int64_t row, const Split<Vec>& gate) __attribute__((always_inline)) {
+        store(out + row, load(out + row) + load(slot + row) * (gate.left * left + gate.right * right));
+      });
+    }
   }
 
   const AxisTask<Real> task_;
-  const int64_t first_row_, rows_, padded_;
+  const int64_t first_row_, rows_;
+  const ForVectors for_vectors_;
   Integer* const open_splits_;  // by level
-  const Matrix slots_, gates_, tree_out_, out_, x_, x_grad_;
+  const Matrix slots_, gates_, out_, x_, x_grad_;
   Real* const is_finite_;
+  AxisLeaves<kBackward> leaves_;
 };
 
-bool for_tiles(const AxisTask<Real>& task, bool (SoftTile::*pass)()) {
+template <bool kBackward>
+bool for_tiles(const AxisTask<Real>& task) {
   for (int64_t row = 0; row < task.sizes.rows; row += task.tile_rows) {
-    if (!(SoftTile(task, row).*pass)()) return false;
+    if (!SoftTile<kBackward>(task, row).run()) return false;
   }
   return true;
 }
 
 }  // namespace
 
-bool axis_soft_forward(const AxisTask<Real>& task) { return for_tiles(task, &SoftTile::forward); }
-bool axis_soft_backward(const AxisTask<Real>& task) { return for_tiles(task, &SoftTile::backward); }
+bool axis_soft_forward(const AxisTask<Real>& task) { return for_tiles<false>(task); }
+bool axis_soft_backward(const AxisTask<Real>& task) { return for_tiles<true>(task); }
 
 }  // namespace nf::NF_VARIANT

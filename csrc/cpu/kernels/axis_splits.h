@@ -14,9 +14,13 @@ NF_INLINE bool is_within(int64_t value, int64_t first, int64_t end) {
   return uint64_t(value - first) < uint64_t(end - first);
 }
 
+template <int kHalf = kLanes / 2>
 NF_INLINE Real total(Vec value) {
-  Vec terms[kSummed] = {value};
-  return sum_lanes(terms)[0];
+  Vec other;
+  NF_UNROLL
+  for (int lane = 0; lane < kLanes; lane++) other[lane] = value[lane ^ kHalf];
+  if constexpr (kHalf > 1) return total<kHalf / 2>(value + other);
+  return value[0] + other[0];
 }
 
 // One tree of a task.

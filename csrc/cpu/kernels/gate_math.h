@@ -20,6 +20,18 @@ struct GateMath {
     return exp2_near_zero(-whole - bounded * kLog2E) * Vec(Bits(shifted) << kMantissaBits);
   }
 
+  // Of factor * z. AVX-512 has instructions for the whole and the fraction, which save a third of the steps.
+  static NF_INLINE Vec odds(Vec z, Real factor) {
+#if defined(__AVX512F__)
+    if constexpr (kSingle) {
+      __m512 power = _mm512_min_ps(__m512(splat(-kCappedFrom * kLog2E)), __m512(z * (factor * -kLog2E)));
+      __m512 fraction = _mm512_reduce_ps(power, _MM_FROUND_TO_NEAREST_INT);
+      return Vec(_mm512_scalef_ps(__m512(exp2_near_zero(Vec(fraction))), power - fraction));
+    }
+#endif
+    return odds(z * factor);
+  }
+
   static NF_INLINE Vec reciprocal(Vec value) {
 #if defined(__AVX512F__)
     if constexpr (kSingle) {
