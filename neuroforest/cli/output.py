@@ -19,7 +19,8 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 CELLS_SPELT_AT_ONCE = 2**18
 _FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)\s*[=+@-]")  # a plain number is none
 
-Batch = tuple[pd.DataFrame, np.ndarray]  # the kept cells, and `Predictor.predict`'s result for the same rows
+# The kept cells, `Predictor.predict`'s result for the same rows, and any further columns of numbers by name.
+Batch = tuple[pd.DataFrame, np.ndarray] | tuple[pd.DataFrame, np.ndarray, dict[str, np.ndarray]]
 
 
 class _Column(NamedTuple):
@@ -48,17 +49,26 @@ def check_destination(out: Path | None, sources: Iterable[Path]) -> None:
 
 
 def write_predictions(
-    batches: Iterable[Batch], classes: Sequence[Any] | None, out: Path | None, *, probabilities: bool
+    batches: Iterable[Batch],
+    classes: Sequence[Any] | None,
+    out: Path | None,
+    *,
+    probabilities: bool,
+    targets: Sequence[str] = (),
 ) -> None:
-    """There is at least one batch, which may be empty. A file appears whole or not at all."""
-    labels = None if classes is None else np.array([str(label) for label in classes], dtype=object)
+    """There is at least one batch, which may be empty. A file appears whole or not at all.
+
+    `targets` names the outputs where there are several targets or labels. `classes` is the encoder's.
+    """
+    labels = None if classes is None else np.vectorize(str, otypes=[object])(np.array(classes, dtype=object))
     parquet = out is not None and out.suffix.lower() in PARQUET_SUFFIXES
     name = out or "standard output"
     with _opened(out, binary=parquet) as file:
         writer = _ParquetWriter(file) if parquet else _CsvWriter(file)
         try:
-            for kept, outputs in batches:
-                columns = _columns(kept, outputs, labels, probabilities)
+            for kept, outputs, *further in batches:
+                ours = _predictions(outputs, labels, targets, probabilities)
+                columns = _after_kept(kept, ours + [_Column(*each) for more in further for each in more.items()])
                 with failures_named(name):
                     writer.write(columns)
         except BaseException:
@@ -75,12 +85,22 @@ def write_predictions(
         )
 
 
-def _columns(kept: pd.DataFrame, outputs: np.ndarray, labels: np.ndarray | None, probabilities: bool) -> list[_Column]:
+def _predictions(
+    outputs: np.ndarray, labels: np.ndarray | None, targets: Sequence[str], probabilities: bool
+) -> list[_Column]:
     if not np.isfinite(outputs).all():
         raise ValueError("the model gives NaN or infinity for some rows: they lie too far from its training rows")
-    ours = [_Column("prediction", outputs if labels is None else labels[outputs.argmax(axis=1)])]
+    if not targets:
+        ours = [_Column("prediction", outputs if labels is None else labels[outputs.argmax(axis=1)])]
+    else:
+        values = outputs if labels is None else np.where(outputs > 0.5, labels[:, 1], labels[:, 0])
+        ours = [_Column(f"prediction {target}", own) for target, own in zip(targets, values.T)]
     if probabilities and labels is not None:
-        ours += [_Column(f"probability {label}", values) for label, values in zip(labels, outputs.T)]
+        ours += [_Column(f"probability {name}", own) for name, own in zip(targets or labels, outputs.T)]
+    return ours
+
+
+def _after_kept(kept: pd.DataFrame, ours: list[_Column]) -> list[_Column]:
     taken = {column.name for column in ours}
     theirs = []
     for name, cells in kept.items():

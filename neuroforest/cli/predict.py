@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from neuroforest.cli.flags import add_format_flags, from_flags
-from neuroforest.cli.output import check_destination, write_predictions
+from neuroforest.cli.output import Batch, check_destination, write_predictions
 from neuroforest.cli.predict_images import image_files, predict_images
 from neuroforest.reading.sources import column_index, locate, open_later, read_arrays
 from neuroforest.reading.tables import FileFormat, is_table_file
 from neuroforest.reports.summary import listed
 from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder
+from neuroforest.training.data import Inputs
 from neuroforest.training.encoding import ArrayEncoder
 from neuroforest.training.predictor import DESCRIPTION_FILE, ROWS_ENCODED_AT_ONCE, WEIGHTS_FILE, Predictor
 
@@ -30,6 +31,7 @@ def run(argv: list[str]) -> None:
     add("data", metavar="DATA", help="rows like the training data; the target may be absent")
     add("more", nargs="*", metavar="IMAGES", help="if DATA is an image file or a folder of them, any more")
     add("--probabilities", action="store_true", help="add a column for each class")
+    add("--explain", action="store_true", help="add each column's share of the raw prediction")
     add("--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output; repeatable")
     add("--out", type=Path, metavar="FILE", help="a .csv or .parquet file (default: CSV on standard output)")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
@@ -43,23 +45,40 @@ def run(argv: list[str]) -> None:
     classes = predictor.encoder.classes
     if args.probabilities and classes is None:
         raise ValueError("--probabilities needs a classifier, and this model does regression")
+    if args.explain:
+        predictor.explain(pd.DataFrame())  # a model that cannot is refused before any output
     if images:
         batches = predict_images(predictor, images, args.keep)
     else:
         batches = _predict_table(predictor, args) if is_table_file(args.data) else _predict_arrays(predictor, args)
-    write_predictions(batches, classes, args.out, probabilities=args.probabilities)
+    write_predictions(batches, classes, args.out, probabilities=args.probabilities, targets=predictor.target_names)
 
 
-def _predict_arrays(predictor: Predictor, args: argparse.Namespace) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+def _predict_arrays(predictor: Predictor, args: argparse.Namespace) -> Iterator[Batch]:
     if args.keep:
         raise ValueError(f"{args.data} has no columns to --keep")
     dataset = read_arrays(args.data, labelled=False)
     if dataset.test:
         print(f"neuroforest: predicting the {len(dataset.test):,} test rows of {args.data}", file=sys.stderr)
-    yield pd.DataFrame(), predictor.predict((dataset.test or dataset).inputs)
+    yield _batch(predictor, (dataset.test or dataset).inputs, pd.DataFrame(), args.explain)
 
 
-def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+def _batch(predictor: Predictor, inputs: Inputs, kept: pd.DataFrame, explain: bool) -> Batch:
+    if not explain:
+        return kept, predictor.predict(inputs)
+    raw, shares = predictor.predict_raw(inputs), predictor.explain(inputs)
+    classes = predictor.encoder.classes or []
+    outputs = predictor.target_names or (classes[1:] if len(classes) == 2 else classes)
+    columns = {}
+    for index, ending in enumerate([f" for {name}" for name in outputs] or [""]):
+        columns[f"raw{ending}"] = raw[:, index]
+        columns[f"baseline{ending}"] = np.full(len(raw), predictor.baseline[index])
+        for name, own in zip(predictor.encoder.column_names, shares[:, :, index].T):
+            columns[f"share {name}{ending}"] = own
+    return kept, predictor.predict(inputs), columns
+
+
+def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[Batch]:
     """The kept columns and the outputs, batch by batch."""
     encoder = predictor.encoder.inputs
     if isinstance(encoder, TableEncoder):
@@ -76,12 +95,13 @@ def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[t
     columns = locate(table, predictor.layout, names, numbers)
     kept = list(dict.fromkeys(column_index(table, name, "--keep") for name in args.keep))
     if not table.rows:
-        yield pd.DataFrame(columns=[table.names[index] for index in kept]), predictor.predict(pd.DataFrame())
+        yield _batch(predictor, pd.DataFrame(), pd.DataFrame(columns=[table.names[i] for i in kept]), args.explain)
     task, unseen = predictor.recipe.task, _Unseen(encoder)
-    size = min(ROWS_ENCODED_AT_ONCE, OUTPUTS_AT_ONCE // (task.outputs + math.prod(task.shape)) + 256)
+    width = task.outputs * (len(names) if args.explain else 1) + math.prod(task.shape)
+    size = min(ROWS_ENCODED_AT_ONCE, OUTPUTS_AT_ONCE // width + 256)
     for frame, copies in table.frames(columns, kept, size):
         unseen.count(frame)
-        yield copies, predictor.predict(frame)
+        yield _batch(predictor, frame, copies, args.explain)
     if unseen.rows:
         examples = listed([f"{cell!r} in {name!r}" for name, cell in unseen.examples.items()])
         rows = f"{unseen.rows:,} of {table.rows:,} rows"

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from neuroforest.backends import backend_for
 from neuroforest.cli.folders import CHECKPOINT_FILE, METRICS_FILE, ORIGIN_FILE, Origin, read_record
 from neuroforest.reading.labels import match_labels
-from neuroforest.reports.metrics import classification_metrics, model_metrics, regression_metrics
+from neuroforest.reports.metrics import held_out_metrics
 from neuroforest.reports.overlap import overlap_metrics
 from neuroforest.reports.summary import listed, print_lines, summarize_data, summarize_result
 from neuroforest.training.atomic_writes import as_json, write_atomically
+from neuroforest.training.class_weights import with_class_weights
 from neuroforest.training.data import Dataset, Rows
 from neuroforest.training.encoding import Encoder
 from neuroforest.training.fit import fit, fit_encoder
@@ -30,6 +30,8 @@ def train(
     options: Options,
     *,
     seed: int = 0,
+    scoring: str | None = None,
+    class_weight: str | dict[Any, float] | None = None,
     test_size: float = 0.2,
     out: Path | None = None,
     origin: Origin | None = None,
@@ -44,13 +46,17 @@ def train(
     test, test_set_given = dataset.test, dataset.test is not None
     if test is None:
         dataset, test = (dataset.take(index) for index in split(dataset, test_size, seed))
+    dataset = with_class_weights(dataset, class_weight)
     encoder = fit_encoder(dataset, options)
     if test_size and not len(test):
         raise ValueError(
             "no row can be held out: there are too few, or each class has only one group or one row and its copies. "
             "Check the target, or pass --test-size 0"
         )
-    test, label_metrics, notes = _with_known_labels(test, encoder)
+    test, label_metrics, notes = _with_known_labels(test, encoder, "test")
+    if dataset.validation:
+        validation, _, more_notes = _with_known_labels(dataset.validation, encoder, "--eval-set")
+        dataset, notes = replace(dataset, validation=validation), notes + more_notes
     test_rows = encoder.encode(test) if len(test) else None  # now, so that bad test rows cost no training
     if verbose and processes.leads:
         print_lines(summarize_data(dataset, len(test), encoder, notes))
@@ -65,6 +71,7 @@ def train(
         dataset,
         options,
         seed=seed,
+        scoring=scoring,
         processes=processes,
         encoder=encoder,
         checkpoint=out and out / CHECKPOINT_FILE,
@@ -77,6 +84,9 @@ def train(
         "device": str(processes.device),
         "processes": processes.count,
         "seed": seed,
+        **({"scoring": scoring} if scoring else {}),
+        **({"loss": dataset.loss} if dataset.regression else {}),
+        **({"quantile": dataset.quantile} if dataset.loss == "quantile" else {}),
         "train_rows": len(dataset),
         "test_rows": len(test),
         "test_set_given": test_set_given,
@@ -90,8 +100,8 @@ def train(
     if out:
         predictor.save(out)
     test_rows = test_rows and test_rows.placed(processes.device)
-    scores = _scores(predictor, test, test_rows) if test_rows else {}
-    metrics |= scores | (overlap_metrics(dataset, test) if test_rows else {})
+    scores = held_out_metrics(predictor, test, test_rows, scoring) if test_rows else {}
+    metrics |= scores | (overlap_metrics(*map(_with_one_target, (dataset, test))) if test_rows else {})
     if out:
         _finish_folder(out, predictor, test_rows, metrics)
     if verbose:
@@ -99,39 +109,33 @@ def train(
     return predictor, metrics
 
 
-def _with_known_labels(test: Dataset, encoder: Encoder) -> tuple[Dataset, dict[str, Any], list[str]]:
+def _with_known_labels(test: Dataset, encoder: Encoder, role: str) -> tuple[Dataset, dict[str, Any], list[str]]:
     """The test rows whose labels are training's, spelt as there; and what became of the others."""
-    if encoder.classes is None or not len(test):
+    if encoder.classes is None or encoder.multilabel or not len(test):
         return test, {}, []
     indices, matched, unknown = match_labels(test.targets, encoder.classes)
     if (indices < 0).all():
         raise ValueError(
-            f"no test label ({listed(list(unknown))}) occurs in training ({listed([*map(str, encoder.classes)])})"
+            f"no {role} label ({listed(list(unknown))}) occurs in training ({listed([*map(str, encoder.classes)])})"
         )
-    notes = [f"test label {label!r} is taken as {known!r}" for label, known in matched.items()]
+    notes = [f"{role} label {label!r} is taken as {known!r}" for label, known in matched.items()]
     if unknown:
         counts = [f"{label!r} ({rows:,})" for label, rows in unknown.items()]
-        notes.append(f"test rows are not scored where training never saw the label: {listed(counts)}")
+        notes.append(f"{role} rows are not scored where training never saw the label: {listed(counts)}")
     test = replace(test, targets=np.array(encoder.classes, dtype=object)[indices]).take(np.flatnonzero(indices >= 0))
     return test, {"matched_test_labels": matched, "unknown_test_labels": unknown}, notes
 
 
-@torch.no_grad()
-def _scores(predictor: Predictor, test: Dataset, rows: Rows) -> dict[str, Any]:
-    encoder = predictor.encoder
-    if encoder.classes is None:
-        scores = regression_metrics(encoder.decode(predictor.outputs(rows.x)), test.targets)
-    else:
-        classes = [str(label) for label in encoder.classes]
-        probabilities = map(encoder.decode, predictor.output_batches(rows.x))
-        scores = {**classification_metrics(probabilities, rows.y.cpu().numpy()), "classes": classes}
-    return scores | model_metrics(predictor.model, rows)
+def _with_one_target(dataset: Dataset) -> Dataset:
+    return dataset if dataset.targets.ndim == 1 else replace(dataset, targets=dataset.targets[:, 0])
 
 
 def _finish_folder(out: Path, predictor: Predictor, test_rows: Rows | None, metrics: dict[str, Any]) -> None:
     from neuroforest.reports.pictures import save_pictures  # matplotlib is slow to import
+    from neuroforest.reports.pictures.importance import importance_metrics
 
     earlier = read_record(out / METRICS_FILE).get("pictures") or []  # of a run that this one overwrites
+    metrics |= importance_metrics(predictor, test_rows)
     metrics["pictures"] = save_pictures(out, predictor, test_rows, metrics)
     write_atomically({out / METRICS_FILE: as_json(metrics)})
     for stale in out.glob("*.png"):

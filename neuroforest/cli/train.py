@@ -4,6 +4,7 @@ import argparse
 from contextlib import nullcontext
 from pathlib import Path
 
+from neuroforest.cli.aims import add_aim_flags, class_weight_for, settle_aims, with_aims
 from neuroforest.cli.flags import add_format_flags, add_option_flags, from_flags, whole_number
 from neuroforest.cli.folders import CHECKPOINT_FILE, Origin, claimed_folder
 from neuroforest.cli.run import train
@@ -19,6 +20,7 @@ def run(argv: list[str]) -> None:
     recipe = RECIPES[args.model]
     options = from_flags(recipe.options_type, args)
     checked_values(options)
+    settle_aims(args)
     if args.kind == "signal" and "signal" not in recipe.kinds:
         raise ValueError(f"the {args.model} model takes no signals; leave out --kind, or choose --model grcan")
     read_options = from_flags(
@@ -30,11 +32,11 @@ def run(argv: list[str]) -> None:
         image_size=args.image_size or (LONGEST_SIDE if "image" in recipe.kinds else LONGEST_SIDE // 2),
     )
     name = f"{Path(args.data).absolute().name.split('.')[0]}-{args.model}"
-    origin = Origin(args.data, args.target)
+    origin = Origin(args.data, args.target and ", ".join(args.target))
     folder = claimed_folder(args.out, name, origin, resume=args.resume, overwrite=args.overwrite)
 
     with launched_processes(args.device) as processes, folder if processes.leads else nullcontext(Path()) as out:
-        dataset = read_dataset(args.data, read_options, args.test)
+        dataset = with_aims(read_dataset(args.data, read_options, args.test), args, read_options)
         if args.overwrite and processes.leads:
             (out / CHECKPOINT_FILE).unlink(missing_ok=True)
         try:
@@ -42,6 +44,8 @@ def run(argv: list[str]) -> None:
                 dataset,
                 options,
                 seed=args.seed,
+                scoring=args.scoring,
+                class_weight=class_weight_for(dataset, args.class_weight),
                 test_size=args.test_size,
                 out=out,
                 origin=origin,
@@ -75,7 +79,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--overwrite", action="store_true", help="replace the run in that folder")
 
     add = parser.add_argument_group("columns", "A COLUMN is a name, or an index from 0.").add_argument
-    add("--target", metavar="COLUMN", help="what to predict (default: the last)")
+    add("--target", action="append", metavar="COLUMN", help="what to predict (default: the last); repeatable")
     add("--task", choices=("classification", "regression"), help="(default: from the target's values)")
     add("--group", metavar="COLUMN", help="keep rows that share this value on one side of every split")
     add("--weight", metavar="COLUMN", help="how much each row counts in training")
@@ -83,6 +87,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--categorical", action="append", metavar="COLUMN", help="take its values as categories; repeatable")
     add("--numeric", action="append", metavar="COLUMN", help="take its values as numbers; repeatable")
     add("--kind", choices=("table", "signal"), help="whether the columns are successive samples of a signal")
+    add_aim_flags(parser)
     add_format_flags(parser)
     add_option_flags(parser, f"{model} options", RECIPES[model].options_type)
     return parser.parse_args(argv)

@@ -2,19 +2,80 @@
 
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn import metrics
 from torch import nn
 
 from neuroforest.models import GrCAN, NeuralDecisionTree
 from neuroforest.nn import BoostedForest
-from neuroforest.training.data import Rows
+from neuroforest.training.data import Dataset, Rows
+from neuroforest.training.encoding import Encoder
+from neuroforest.training.predictor import Predictor
+from neuroforest.training.scoring import Scorer
 
 MOST_CELLS = 200 * 200  # of a table of counts that is written out whole
 MOST_LISTED_CELLS = 10_000
+MOST_RANKED_CLASSES = 200  # the AUC needs every row's probabilities at once
+
+
+@torch.no_grad()
+def held_out_metrics(predictor: Predictor, test: Dataset, rows: Rows, scoring: str | None = None) -> dict[str, Any]:
+    """Those that suit the model's targets and loss. `rows` is `test`, encoded."""
+    encoder, y = predictor.encoder, rows.y.cpu().numpy()
+    is_large = y.ndim == 1 and predictor.recipe.task.outputs > MOST_RANKED_CLASSES
+    outputs = None if is_large and not scoring else predictor.outputs(rows.x)
+    if outputs is None:
+        scores = classification_metrics(map(encoder.decode, predictor.output_batches(rows.x)), y)
+    elif test.targets.ndim == 1:
+        scores = _one_targets(encoder.decode(outputs), y if encoder.classes else test.targets, encoder)
+    else:
+        scores = _several_targets(encoder.decode(outputs), y if encoder.classes else test.targets, predictor)
+    if scoring and outputs is not None:
+        with suppress(ValueError):  # the test rows may lack a class, and the model is still wanted
+            scores.setdefault(scoring, -Scorer(scoring, encoder, replace(test, weights=None)).error(outputs))
+    if encoder.classes and not encoder.multilabel:
+        scores["classes"] = [str(label) for label in encoder.classes]
+    return scores | model_metrics(predictor.model, rows)
+
+
+def _one_targets(predicted: np.ndarray, actual: np.ndarray, encoder: Encoder) -> dict[str, Any]:
+    if encoder.classes:
+        return classification_metrics(predicted, actual) | ranking_metrics(predicted, actual)
+    scores = regression_metrics(predicted, actual)
+    if encoder.loss == "quantile":
+        scores["pinball_loss"] = float(metrics.mean_pinball_loss(actual, predicted, alpha=encoder.quantile))
+        scores["coverage"] = float((actual <= predicted).mean())
+    elif encoder.loss == "poisson":
+        scores["poisson_deviance"] = float(metrics.mean_poisson_deviance(actual, predicted.clip(min=1e-30)))
+    return scores
+
+
+def _several_targets(predicted: np.ndarray, actual: np.ndarray, predictor: Predictor) -> dict[str, Any]:
+    """Each one's scores, and their means."""
+    encoder, by_target = predictor.encoder, {}
+    for name, own, truth in zip(predictor.target_names, predicted.T, actual.T):
+        if encoder.multilabel:
+            own, truth = np.stack([1 - own, own], axis=1), truth.astype(int)
+        by_target[name] = _one_targets(own, truth, encoder)
+    table = pd.DataFrame(by_target.values()).drop(columns="confusion", errors="ignore").astype(float)
+    return {**table.mean().dropna().to_dict(), "by_target": by_target}
+
+
+def ranking_metrics(probabilities: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+    """Of the second of two classes; or else means over the classes that occur, each against the rest."""
+    if len(classes := np.unique(y)) < 2:
+        return {"auc": None, "average_precision": None}
+    ranked = [(y == label, probabilities[:, label]) for label in (classes if probabilities.shape[1] > 2 else [1])]
+    return {
+        "auc": float(np.mean([metrics.roc_auc_score(*each) for each in ranked])),
+        "average_precision": float(np.mean([metrics.average_precision_score(*each) for each in ranked])),
+    }
 
 
 def classification_metrics(probabilities: np.ndarray | Iterable[np.ndarray], y: np.ndarray) -> dict[str, Any]:

@@ -14,11 +14,14 @@ from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEnco
 from neuroforest.training.data import Dataset
 from neuroforest.training.encoding import ArrayEncoder, Encoder
 
+_TOO_LONG = ("classes", "confusion", "confusion_cells", "by_target")
+
 
 def summarize_data(dataset: Dataset, test_rows: int, encoder: Encoder, notes: list[str]) -> list[tuple[str, str]]:
     """Topics and what there is to say of each. `dataset` holds the training rows."""
     header = "; the file has no header" if dataset.layout and not dataset.layout.header else ""
-    lines = [("rows", f"{len(dataset):,} to learn from, {test_rows:,} held out for the test{header}")]
+    given = f"{len(dataset.validation):,} to choose the epoch, " if dataset.validation else ""
+    lines = [("rows", f"{len(dataset):,} to learn from, {given}{test_rows:,} held out for the test{header}")]
     lines.append(("target", _target(dataset, encoder)))
     lines += _columns(encoder.inputs) if isinstance(encoder.inputs, TableEncoder) else [_arrays(encoder.inputs)]
     return lines + [("note", note) for note in (*dataset.notes, *notes)]
@@ -29,8 +32,12 @@ def summarize_result(metrics: dict[str, Any], scores: dict[str, Any], out: Path 
     lines = [
         (name, _score(value))
         for name, value in scores.items()
-        if name not in ("classes", "confusion", "confusion_cells") and value is not None and np.size(value) <= 256
+        if name not in _TOO_LONG and value is not None and np.size(value) <= 256
     ]
+    lines += [(f"for {name}", _score(own)) for name, own in list(scores.get("by_target", {}).items())[:12]]
+    if isinstance(importances := metrics.get("importances"), dict):
+        ranked = sorted(importances, key=importances.__getitem__, reverse=True)
+        lines.append(("importance", listed([f"{name} {importances[name]:.0%}" for name in ranked], 6)))
     lines += [("caution", caution) for caution in overlap_cautions(metrics)]
     training = "{epochs} epochs in {train_seconds:.1f} s on the {backend} back end; kept epoch {best_epoch}"
     return [*lines, ("trained", training.format(**metrics)), *([("saved", str(out))] if out else [])]
@@ -51,14 +58,20 @@ def listed(items: Sequence[str], most: int = 12) -> str:
 
 def _score(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name} {_score(part)}" for name, part in value.items())
+        return ", ".join(f"{name} {_score(part)}" for name, part in value.items() if name not in _TOO_LONG)
     return np.array2string(np.array(value), max_line_width=80, precision=4, suppress_small=True)
 
 
 def _target(dataset: Dataset, encoder: Encoder) -> str:
     name = f"column {dataset.layout.target!r}, " if dataset.layout else ""
+    if dataset.layout and dataset.layout.more_targets:
+        name = f"columns {listed([repr(target) for target in dataset.layout.targets])}, "
+    if encoder.multilabel:
+        return f"{name}labels, of which a row may have any"
     if encoder.classes is None:
-        return f"{name}regression on values from {dataset.targets.min():.6g} to {dataset.targets.max():.6g}"
+        losses = {"squared_error": "", "quantile": f", for their {encoder.quantile:g} quantile"}
+        loss = losses.get(encoder.loss, f", under the {encoder.loss} loss")
+        return f"{name}regression on values from {dataset.targets.min():.6g} to {dataset.targets.max():.6g}{loss}"
     counts = pd.Series(dataset.targets).value_counts()
     return f"{name}{len(counts)} classes: " + listed([f"{label} ({counts[label]:,})" for label in encoder.classes])
 

@@ -271,9 +271,8 @@ def label_values(labels: np.ndarray) -> list[Any]:
             "several targets at once must be numbers, or labels of two values each; "
             f"one has {len(distinct):,} classes. Train a model for each"
         )
-    for pair in ([0, 1], ["0", "1"]):
-        if len(distinct) == 1 and distinct[0] in pair:
-            return [type(distinct.tolist()[0])(value) for value in pair]
+    if {*distinct.tolist()} <= {0, 1}:
+        return [False, True] if labels.dtype == bool else [0, 1]
     return _classes(labels)
 
 

@@ -6,6 +6,7 @@ it caused. So the shares add up exactly, across hard splits, gaps and categories
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,7 +20,8 @@ SAMPLE_ROWS = 256
 MOST_REFERENCES, FEWEST_REFERENCES = 32, 8
 STEPS_A_ROW = 2048  # wide tables get fewer references, to stay near this
 STEPS_FOR_IMPORTANCES = 2**17
-VALUES_AT_ONCE = 2**22
+OUTPUTS_A_STEP = 32  # with more, a prediction counts as several
+VALUES_AT_ONCE = 2**20
 NEIGHBOURS = 16  # at least so many rows lend their cells to each made-up one
 PREFIX = "explanations."
 
@@ -57,13 +59,15 @@ class Background:
 
     def mean_sizes(self, raw: RawOutput, column_of: np.ndarray) -> np.ndarray:
         """Each column's mean absolute share [columns, outputs]. In wide tables, a row gets only some of the chains."""
-        steps = len(self.sample) * len(self.references) * (column_of.max() + 1)
+        columns, outputs = column_of.max() + 1, raw(self.references[:1]).shape[1]
+        steps = len(self.sample) * len(self.references) * columns * math.ceil(outputs / OUTPUTS_A_STEP)
         blocks = max(1, min(steps // STEPS_FOR_IMPORTANCES, len(self.references) // 2))
-        sizes = 0.0
+        sizes = np.zeros((columns, outputs))
         for block in range(blocks):
-            for rows in np.array_split(self.sample[block::blocks], 4):
-                sizes += np.abs(_shares(raw, rows, self.references[block::blocks], column_of)).sum(axis=0)
-        return np.asarray(sizes) / len(self.sample)
+            sample, references = self.sample[block::blocks], self.references[block::blocks]
+            for rows in np.array_split(sample, math.ceil(len(sample) * sizes.size / VALUES_AT_ONCE)):
+                sizes += np.abs(_shares(raw, rows, references, column_of)).sum(axis=0)
+        return sizes / len(self.sample)
 
 
 def _made_up(x: np.ndarray, count: int, column_of: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from neuroforest.training.atomic_writes import as_json, write_atomically
 from neuroforest.training.data import Inputs, Layout, Task, as_float, take_rows
 from neuroforest.training.encoding import Encoder, as_table_or_array
-from neuroforest.training.explanations import ROWS_DRAWN, Background
+from neuroforest.training.explanations import ROWS_DRAWN, SAMPLE_ROWS, Background
 from neuroforest.training.global_state import CPU, plain_torch, seeded, without_autocast
 from neuroforest.training.processes import choose_device
 from neuroforest.training.recipes import RECIPES
@@ -47,6 +47,13 @@ class Predictor:
     @property
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
+
+    @property
+    def target_names(self) -> list[str]:
+        """Where there are several targets or labels; else none. An estimator's are numbered."""
+        task = self.recipe.task
+        count = task.outputs if task.multilabel or isinstance(self.encoder.target_mean, list) else 0
+        return self.layout.targets if len(self.layout.targets) == count else list(map(str, range(count)))
 
     def outputs(self, x: Tensor) -> Tensor:
         """The recipe's predictions for encoded rows, on the CPU."""
@@ -92,7 +99,8 @@ class Predictor:
         """This model, able to explain itself if it takes a table. `inputs` are its training rows."""
         if not self.encoder.column_names:
             return self
-        drawn = np.random.default_rng(0).choice(len(inputs), min(len(inputs), ROWS_DRAWN), replace=False)
+        count = min(len(inputs), ROWS_DRAWN, MOST_OUTPUTS_AT_ONCE // self.recipe.task.outputs + SAMPLE_ROWS)
+        drawn = np.random.default_rng(0).choice(len(inputs), count, replace=False)
         x = self.encoder.encode_inputs(take_rows(inputs, drawn)).flatten(1).numpy()
         return replace(self, background=Background.like(x, self._raw(x), self.encoder.column_of_features()))
 

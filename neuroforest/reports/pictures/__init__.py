@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 import torch
 from matplotlib.figure import Figure
 
@@ -13,7 +14,6 @@ from neuroforest.models import GrCAN, NeuralDecisionTree
 from neuroforest.reports.metrics import leaf_by_class
 from neuroforest.reports.pictures import charts
 from neuroforest.reports.pictures.charts import shortened
-from neuroforest.reports.pictures.importance import permutation_importance
 from neuroforest.reports.pictures.leaves import leaf_picture
 from neuroforest.reports.pictures.reconstructions import draw_reconstructions
 from neuroforest.reports.pictures.tree import split_labels, tree_traffic
@@ -31,7 +31,9 @@ def save_pictures(folder: Path, predictor: Predictor, rows: Rows | None, metrics
     # Users' names stay text: no $math$. Letters that the font lacks are drawn as boxes, without a warning.
     with matplotlib.rc_context({"text.parse_math": False, "savefig.dpi": 110}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figures = {"learning-curves": charts.learning_curves(predictor.history)}
+        figures = {"learning-curves": charts.learning_curves(predictor.history, _error_name(predictor, metrics))}
+        if "importances" in metrics:
+            figures["importance"] = _importance(predictor, metrics["importances"])
         if rows:
             figures |= _held_out_figures(predictor, rows, metrics)
         for name, figure in figures.items():
@@ -42,14 +44,13 @@ def save_pictures(folder: Path, predictor: Predictor, rows: Rows | None, metrics
 
 def _held_out_figures(predictor: Predictor, rows: Rows, metrics: dict[str, Any]) -> dict[str, Figure]:
     classes = metrics.get("classes")
-    figures = {"importance": _importance(predictor, rows), "tree": _tree(predictor, rows, classes)}
+    figures = {"tree": _tree(predictor, rows, classes)}
     if classes:
         best = torch.cat([outputs.argmax(dim=1) for outputs in predictor.output_batches(rows.x)])
         figures["confusion"] = charts.confusion_matrix(best.numpy(), rows.y.cpu().numpy(), classes)
-    else:
-        predicted, actual = (predictor.encoder.decode(y) for y in (predictor.outputs(rows.x), rows.y.cpu()))
-        target = predictor.layout.target or "target"
-        figures["residuals"] = charts.residuals(predicted, actual, target)
+    elif predictor.recipe.task.regression:
+        predicted, actual = (_first_target(predictor, y) for y in (predictor.outputs(rows.x), rows.y))
+        figures["residuals"] = charts.residuals(predicted, actual, predictor.layout.target or "target")
     return figures | model_figures(predictor.model, rows, classes or [])
 
 
@@ -62,18 +63,29 @@ def model_figures(model: torch.nn.Module, rows: Rows, classes: list[str]) -> dic
     return {}
 
 
-def _importance(predictor: Predictor, rows: Rows) -> Figure:
-    encoder, importance = predictor.encoder.inputs, permutation_importance(predictor, rows)
+def _error_name(predictor: Predictor, metrics: dict[str, Any]) -> str:
+    if scoring := metrics.get("scoring"):
+        return scoring.removeprefix("neg_") if scoring.startswith("neg_") else f"{scoring}, negated"
+    return {"quantile": "pinball loss", "poisson": "deviance"}.get(loss := predictor.encoder.loss, loss)
+
+
+def _first_target(predictor: Predictor, y: torch.Tensor) -> np.ndarray:
+    """Of several, the pictures show that one."""
+    return predictor.encoder.decode(y.cpu()).reshape(len(y), -1)[:, 0]
+
+
+def _importance(predictor: Predictor, importances: Any) -> Figure:
+    encoder = predictor.encoder.inputs
     if isinstance(encoder, TableEncoder):
-        return charts.column_importance(importance, [_title(column.name) for column in encoder.columns])
-    return charts.region_importance(importance, encoder.source_shape[1:])
+        return charts.column_importance(np.array([*importances.values()]), [_title(name) for name in importances])
+    return charts.region_importance(np.array(importances), encoder.source_shape[1:])
 
 
 def _tree(predictor: Predictor, rows: Rows, classes: list[str] | None) -> Figure:
     recipe, model, encoder = predictor.recipe, predictor.model, predictor.encoder
     sample = rows.take(slice(None, None, len(rows) // ROWS_IN_TREE + 1))
     reach = torch.cat([recipe.leaf_reach(model, batch.x) for batch in sample.batches(256)])
-    targets = sample.y.cpu().numpy() if classes else encoder.decode(sample.y.cpu())
+    targets = sample.y.cpu().numpy() if classes else _first_target(predictor, sample.y)
     weights = recipe.split_features(model)
     splits = []
     if weights is not None and isinstance(encoder.inputs, TableEncoder):

@@ -10,10 +10,10 @@ MOST_CLASSES_DRAWN = 40
 MOST_COLUMNS_DRAWN = 25
 
 
-def learning_curves(history: list[dict[str, float]]) -> Figure:
+def learning_curves(history: list[dict[str, float]], error: str = "squared error") -> Figure:
     titles = {
         "loss": "Training loss",
-        "validation_error": "Validation squared error",
+        "validation_error": "Validation " + error.replace("_", " "),
         "validation_accuracy": "Validation accuracy",
     }
     names = [name for name in titles if name in history[0]]
@@ -71,7 +71,7 @@ def column_importance(importance: np.ndarray, names: list[str]) -> Figure:
     axes = figure.subplots()
     axes.barh(range(len(shown)), importance[shown], tick_label=[shortened(names[index]) for index in shown])
     subset = f" (top {len(shown)} of {len(names)})" if len(shown) < len(names) else ""
-    axes.set(title=f"Importance of each column{subset}", xlabel="rise in squared error when shuffled")
+    axes.set(title=f"Importance of each column{subset}", xlabel="part of the explanations' mean size")
     return figure
 
 
@@ -79,7 +79,7 @@ def region_importance(importance: np.ndarray, sizes: list[int]) -> Figure:
     """`sizes` is a signal's length, or an image's height and width."""
     figure = Figure(figsize=(6, 4.5), layout="constrained")
     axes = figure.subplots()
-    label = "rise in squared error when shuffled"
+    label = "rise in error when shuffled"
     if len(sizes) == 1:
         axes.stairs(importance, np.linspace(0, sizes[0], len(importance) + 1), fill=True)
         axes.set(title="Importance of each stretch of the signal", xlabel="sample", ylabel=label)

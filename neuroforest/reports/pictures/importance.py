@@ -1,4 +1,6 @@
-"""Which inputs a model relies on: the rise in its error when one is shuffled among the rows."""
+"""Which inputs a model relies on."""
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,10 +15,22 @@ USUAL_CLASSES = 100  # a row costs more with more, so fewer are predicted
 SEGMENTS, PATCHES_ACROSS = 16, 7
 
 
+def importance_metrics(predictor: Predictor, rows: Rows | None) -> dict[str, Any]:
+    """A table's columns get their part of the explanations, by name. Signals and images have too many values."""
+    encoder = predictor.encoder
+    if isinstance(encoder.inputs, TableEncoder):
+        used = dict(zip(encoder.column_names, predictor.importances.tolist()))
+        return {"importances": used | dict.fromkeys(encoder.inputs.dropped, 0.0)}
+    return {"importances": permutation_importance(predictor, rows).tolist()} if rows else {}
+
+
 def permutation_importance(predictor: Predictor, rows: Rows) -> np.ndarray:
-    """One value for each of a table's columns, a signal's segments, or an image's patches (as a grid)."""
-    encoder = predictor.encoder.inputs
-    parts, shape = _table_parts(encoder) if isinstance(encoder, TableEncoder) else _array_parts(encoder)
+    """The rise in error when a column, a signal's segment or an image's patch (of a grid) is shuffled among rows."""
+    encoder = predictor.encoder
+    if isinstance(encoder.inputs, ArrayEncoder):
+        parts, shape = _array_parts(encoder.inputs)
+    else:
+        parts, shape = encoder.column_of_features(), (len(encoder.column_names),)
     count = int(np.prod(shape))
     random = np.random.default_rng(0)
     task = predictor.recipe.task
@@ -33,15 +47,8 @@ def permutation_importance(predictor: Predictor, rows: Rows) -> np.ndarray:
     return np.array([error(part) for part in range(count)]).reshape(shape) - error(-1)
 
 
-def _table_parts(encoder: TableEncoder) -> tuple[np.ndarray, tuple[int, ...]]:
-    """The part that each feature belongs to, and how the parts are arranged."""
-    columns = np.empty(encoder.shape, int)
-    for index, (numbers, flags) in enumerate(encoder.spans()):
-        columns[numbers] = columns[flags] = index
-    return columns, (len(encoder.columns),)
-
-
 def _array_parts(encoder: ArrayEncoder) -> tuple[np.ndarray, tuple[int, ...]]:
+    """The part that each feature belongs to, and how the parts are arranged."""
     sizes = encoder.source_shape[1:]
     most = SEGMENTS if len(sizes) == 1 else PATCHES_ACROSS
     shape = tuple(size if size <= most + 1 else most for size in sizes)
