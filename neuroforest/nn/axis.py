@@ -230,7 +230,8 @@ class AxisForest(ModuleWithTables):
         self._adopt(state, trees, saved["leaves"].device if assign else None)
         for name, parameter in self.named_parameters(recurse=False):
             if name in PARAMETERS and parameter.shape != saved[name].shape:
-                parameter.data, parameter.grad = parameter.new_empty(saved[name].shape), None
+                with torch.inference_mode(parameter.is_inference()):
+                    parameter.data, parameter.grad = parameter.new_empty(saved[name].shape), None
 
     def _rows(self, x: Tensor) -> Tensor:
         """x as the trees see it. It is widened, because thresholds in 16 bits would be other thresholds."""
@@ -281,4 +282,5 @@ class AxisForest(ModuleWithTables):
             if old is not None and (old.shape, old.device) == (value.shape, value.device):
                 old.copy_(value)
             else:
-                self.register_buffer(name, value, persistent=name in BUFFERS)
+                with torch.inference_mode(False):  # so that the layer can still be trained
+                    self.register_buffer(name, value.clone(), persistent=name in BUFFERS)

@@ -238,6 +238,16 @@ def test_bad_input_is_named(x, message):
         made()(x)
 
 
+def test_a_layer_loaded_and_softened_in_inference_mode_can_be_trained(x):
+    forest = AxisForest.empty(4, 2)
+    with torch.inference_mode():
+        forest.load_state_dict(made().state_dict())
+        expected = forest.soften(x)(x)
+        assert_close(AxisForest.from_state_dict(forest.state_dict())(x), expected)
+    forest(x).sum().backward()
+    assert all(parameter.grad.any() for parameter in forest.parameters())
+
+
 def test_hardening_keeps_the_tuned_thresholds(x):
     forest = tuned(3.0)
     hard = one_path(forest)
