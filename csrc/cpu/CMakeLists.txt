@@ -1,6 +1,7 @@
 set(HOST_SOURCES
     axis_bindings.cpp
     bindings.cpp
+    compare_bindings.cpp
     entmax_bindings.cpp
     forest_bindings.cpp
     grouped_bindings.cpp

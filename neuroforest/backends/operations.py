@@ -9,6 +9,7 @@ from torch import Tensor
 
 from neuroforest.backends import arguments, shapes
 from neuroforest.backends.interface import Backend, Passes
+from neuroforest.backends.mass import with_mass
 from neuroforest.backends.reference import axis, entmax, forest, grouped, routing
 
 
@@ -33,6 +34,13 @@ FOREST = Operation(
     reference=forest.forest,
     passes=lambda backend: backend.forest,
     by_row=arguments.FOREST_BY_ROW,
+)
+FOREST_AND_MASS = Operation(
+    name="forest_and_mass",
+    arguments=arguments.ForestArgs,
+    describe=shapes.forest_call,
+    reference=forest.forest_and_mass,
+    passes=lambda backend: with_mass(backend.forest),
 )
 FOREST_FROM_LOGITS = Operation(
     name="forest_from_logits",

@@ -67,7 +67,7 @@ class TableForest(nn.Module):
     def initialize_from(self, x: Tensor) -> None:
         """Place the ramps and the splits among the rows of x."""
         self.warp.initialize_from(x[:, : self.numbers])
-        self.forest.initialize_from(x)
+        self.forest.initialize_from(x, rescale=False)
 
     def features(self, x: Tensor) -> Tensor:
         """What the splits see."""

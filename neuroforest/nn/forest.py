@@ -1,5 +1,8 @@
 """A forest of soft trees with affine splits, as a layer."""
 
+from functools import partial
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,12 +10,24 @@ from torch import Tensor, nn
 from neuroforest import ops
 from neuroforest.backends.gates import gate_named
 from neuroforest.backends.tensors import wide_dtype
-from neuroforest.nn.balance import balance_penalty
+from neuroforest.nn.balance import SMOOTHING, balance_penalty
 from neuroforest.nn.base import ForestLayer, checked_count
-from neuroforest.nn.probability import em_step, forest_log_probabilities
+from neuroforest.nn.probability import BLOCK_ELEMENTS, em_step, forest_log_probabilities
 from neuroforest.ops.checks import check_shape, check_tensor
 
 LEAF_KINDS = ("raw", "logit", "probability")
+
+
+def _logit_deviations(rows: Tensor, weight: Tensor) -> Tensor:
+    """For each tree, the root of its logits' mean variance over the rows, in fp32 or wider."""
+    rows, weight = rows.to(wide_dtype(weight)), weight.to(wide_dtype(weight))
+    rows = rows - rows[0]  # a constant feature is then exactly zero, and rounding cannot pass for spread
+    unit = rows.abs().max().clamp(min=torch.finfo(rows.dtype).tiny)  # in which no square overflows
+    squares = weight.new_zeros(len(weight))
+    with torch.autocast(rows.device.type, enabled=False):
+        for block in ((rows - rows.mean(0)) / unit).split(max(1, BLOCK_ELEMENTS // weight[..., 0].numel())):
+            squares += (weight @ block.T).square_().sum((1, 2))
+    return (squares / (len(rows) * weight.shape[1])).sqrt() * unit
 
 
 class NeuralForest(ForestLayer):
@@ -24,6 +39,7 @@ class NeuralForest(ForestLayer):
             "logit": sqrt(trees) times that mean, so that a step moves it alike whatever the number of trees.
             "probability": the logarithm of the mean distribution, each leaf holding a softmax.
         gate: as in `ops.forest`
+        temperature: divides every logit. Assign to the attribute to anneal it.
         features_per_tree: let each tree see only this many features, drawn at random
 
     Attributes:
@@ -44,6 +60,7 @@ class NeuralForest(ForestLayer):
         depth: int = 5,
         leaves: str = "raw",
         gate: str = "sigmoid",
+        temperature: float | None = None,
         bias: bool = True,
         features_per_tree: int | None = None,
         device: torch.device | str | None = None,
@@ -66,11 +83,13 @@ class NeuralForest(ForestLayer):
         self.leaves = parameter(count, out_features)
         mask = torch.empty(trees, in_features, device=device, dtype=torch.bool) if features_per_tree else None
         self.register_buffer("feature_mask", mask)
+        self.temperature = temperature
         self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Draw splits that suit standardised input, and the feature subsets. Logit leaves start near zero."""
+        self.reset_temperature()
         fan_in = self.features_per_tree or self.in_features
         nn.init.normal_(self.weight, std=gate_named(self.gate).logit_deviation * fan_in**-0.5)
         if self.bias is not None:
@@ -83,44 +102,65 @@ class NeuralForest(ForestLayer):
             self.weight.copy_(self._masked_weight())
 
     @torch.no_grad()
-    def initialize_from(self, x: Tensor) -> None:
-        """Move each split so that it passes through a random row of x."""
+    def initialize_from(self, x: Tensor, *, rescale: bool = True) -> None:
+        """Move each split so that it passes through a random row of x.
+
+        With `rescale`, each tree's weights are first scaled so that its logits spread over x as a new layer's do over
+        standardised input. The temperature divides them afterwards.
+        """
         if self.bias is None:
             raise ValueError("initialize_from moves the biases, and this forest has none")
-        rows = self.sample_rows(x)
+        rows, weight = self.sample_rows(x), self._masked_weight()
+        if rescale:
+            deviation = _logit_deviations(rows, weight)
+            factor = torch.where(deviation > 0, gate_named(self.gate).logit_deviation / deviation, 1)
+            weight = (weight * factor[:, None, None]).to(weight.dtype)
+            if not weight.isfinite().all():
+                raise ValueError(f"x varies too little for weights of {weight.dtype}")
+            self.weight.copy_(weight)
         chosen = rows[torch.randint(len(rows), self.bias.shape, device=rows.device)]
-        self.bias.copy_(-(self._masked_weight() * chosen).sum(-1))
+        self.bias.copy_(-(weight * chosen).sum(-1))
 
-    def forward(self, x: Tensor, *, tree_weights: Tensor | None = None, per_tree: bool = False) -> Tensor:
+    def forward(
+        self, x: Tensor, *, tree_weights: Tensor | None = None, per_tree: bool = False, with_penalty: bool = False
+    ) -> Any:
         """`tree_weights` [..., trees] multiply the trees' outputs, or their distributions.
 
         `per_tree` gives the terms of the mean, [..., trees, out_features], as logarithms with probability leaves.
+        `with_penalty` gives the pair of that output and `balance_penalty(x)`, for much less than two calls cost.
         """
-        self.check_input(x)
-        mix = forest_log_probabilities if self.leaf_kind == "probability" else ops.forest
-        weight = self._masked_weight()
-        out = mix(x, weight, self.bias, self.leaves, gate=self.gate, tree_weights=tree_weights, per_tree=per_tree)
-        return out * self.trees**0.5 if self.leaf_kind == "logit" else out
+        masses = []
+
+        def forest_noting_mass(*tensors: Any, **options: Any) -> Tensor:
+            out, mass = ops.forest_and_mass(*tensors, **options)
+            masses.append(mass)
+            return out
+
+        mix: Any = forest_noting_mass if with_penalty else ops.forest
+        if self.leaf_kind == "probability":
+            mix = partial(forest_log_probabilities, forest=mix)
+        out = mix(*self._splits(x), self.leaves, gate=self.gate, tree_weights=tree_weights, per_tree=per_tree)
+        out = out * self.trees**0.5 if self.leaf_kind == "logit" else out
+        return (out, balance_penalty(masses[0])) if with_penalty else out
 
     def leaf_reach(self, x: Tensor) -> Tensor:
         """The probability that a row reaches each leaf: [..., trees, 2**depth]."""
-        return ops.leaf_reach(self._logits(x), gate=self.gate)
+        x, weight, bias = self._splits(x)
+        logits = F.linear(x, weight.flatten(0, 1), bias if bias is None else bias.flatten())
+        return ops.leaf_reach(logits.unflatten(-1, weight.shape[:2]), gate=self.gate)
 
     def leaf_index(self, x: Tensor) -> Tensor:
         """The leaf that a row reaches by taking the likelier side of each split: int64 [..., trees]."""
-        self.check_input(x)
-        return ops.leaf_index(x, self._masked_weight(), self.bias)
+        return ops.leaf_index(*self._splits(x))
 
-    def balance_penalty(self, x: Tensor, *, smoothing: float = 1e-3) -> Tensor:
+    def balance_penalty(self, x: Tensor, *, smoothing: float = SMOOTHING) -> Tensor:
         """A loss term, least (depth * ln 2) when every node sends half of the rows that reach it each way.
 
         `smoothing` rows are added to each side of a node, which keeps it finite where a side is empty.
         """
         if not smoothing > 0:
             raise ValueError(f"smoothing must be positive, got {smoothing}")
-        logits = self._logits(x)
-        reach = ops.leaf_reach(logits.to(wide_dtype(logits)), gate=self.gate)
-        return balance_penalty(reach.reshape(-1, *reach.shape[-2:]).sum(0), smoothing)
+        return balance_penalty(ops.leaf_mass(*self._splits(x), gate=self.gate), smoothing)
 
     @torch.no_grad()
     def update_leaves(self, x: Tensor, target: Tensor, *, iterations: int = 1) -> None:
@@ -138,19 +178,22 @@ class NeuralForest(ForestLayer):
         labels = target.flatten().long()
         if labels.min() < 0 or labels.max() >= self.out_features:
             raise ValueError(f"target must hold class indices from 0 to {self.out_features - 1}")
-        weight = self._masked_weight()
+        rows, weight, bias = self._splits(rows)
         for _ in range(checked_count("iterations", iterations)):
-            self.leaves.copy_(em_step(rows, labels, weight, self.bias, self.leaves, self.gate))
+            self.leaves.copy_(em_step(rows, labels, weight, bias, self.leaves, self.gate))
 
     def _masked_weight(self) -> Tensor:
         if self.feature_mask is None:
             return self.weight
         return self.weight * self.feature_mask[:, None].to(self.weight.dtype)
 
-    def _logits(self, x: Tensor) -> Tensor:
+    def _splits(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The ops' first three arguments. The temperature goes into x, which deep trees' weights far outnumber."""
         self.check_input(x)
-        bias = None if self.bias is None else self.bias.flatten()
-        return F.linear(x, self._masked_weight().flatten(0, 1), bias).unflatten(-1, self.weight.shape[:2])
+        weight, bias, temperature = self._masked_weight(), self.bias, self.temperature
+        if temperature is None:
+            return x, weight, bias
+        return x / temperature, weight, bias if bias is None else bias / temperature
 
     def extra_repr(self) -> str:
         subsets = f", features_per_tree={self.features_per_tree}" if self.features_per_tree else ""

@@ -11,22 +11,46 @@ from neuroforest import ops
 from neuroforest.backends.gates import gate_named
 from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.base import ForestLayer
+from neuroforest.nn.frozen import cached
 from neuroforest.ops.checks import check_floats
 
 # initialize_from takes as many trees at a time as keep their feature values within this many elements.
 BLOCK_ELEMENTS = 1 << 22
+SELECTIONS = {"entmax15": ops.entmax15, "sparsemax": ops.sparsemax}
+
+
+def _choice(scores: Tensor, selection: str) -> Tensor:
+    return SELECTIONS[selection](scores.to(wide_dtype(scores)))
+
+
+def _affine_splits(
+    scores: Tensor, threshold: Tensor, log_temperature: Tensor, temperature: Tensor | None, selection: str
+) -> tuple[Tensor, Tensor]:
+    """F.linear's weight and bias. Scaling these spares two passes over the logits, which are usually more numerous."""
+    choice = _choice(scores, selection)
+    sharpness = (-log_temperature.to(choice.dtype)).exp()
+    if temperature is not None:
+        sharpness = sharpness / temperature
+    return (choice * sharpness[..., None]).flatten(0, 1), (-threshold * sharpness).flatten()
 
 
 class ObliviousForest(ForestLayer):
     """Maps [..., in_features] to [..., out_features], the mean of `trees` trees with one split per level.
 
-    A level's logit is (x . entmax15(feature_scores) - threshold) / exp(log_temperature).
+    A level's logit is (x . selection(feature_scores) - threshold) / exp(log_temperature).
+
+    Args:
+        gate: as in `ops.forest`
+        selection: "entmax15" or "sparsemax"
+        temperature: divides every logit further. Assign to the attribute to anneal it.
 
     Attributes:
         feature_scores: [trees, depth, in_features], root first
         threshold, log_temperature: [trees, depth]
         leaves: [trees, 2**depth, out_features]
     """
+
+    selection = "entmax15"  # for layers that 0.1.0 pickled
 
     def __init__(
         self,
@@ -36,10 +60,15 @@ class ObliviousForest(ForestLayer):
         trees: int = 128,
         depth: int = 6,
         gate: str = "entmoid15",
+        selection: str = "entmax15",
+        temperature: float | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(in_features, out_features, trees, depth, gate)
+        if selection not in SELECTIONS:
+            raise ValueError(f"selection must be one of {', '.join(SELECTIONS)}, got {selection!r}")
+        self.selection = selection
 
         def parameter(*shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(trees, *shape, device=device, dtype=dtype))
@@ -48,10 +77,12 @@ class ObliviousForest(ForestLayer):
         self.threshold = parameter(depth)
         self.log_temperature = parameter(depth)
         self.leaves = parameter(2**self.depth, out_features)
+        self.temperature = temperature
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw splits that suit standardised input. `initialize_from` fits them to any other."""
+        self.reset_temperature()
         nn.init.uniform_(self.feature_scores)
         nn.init.normal_(self.threshold, std=self.in_features**-0.5)
         nn.init.constant_(self.log_temperature, -math.log(gate_named(self.gate).widest_logit))
@@ -81,18 +112,19 @@ class ObliviousForest(ForestLayer):
 
     def feature_choice(self) -> Tensor:
         """How much each level uses each feature, in fp32 or wider: [trees, depth, in_features], summing to one."""
-        return ops.entmax15(self.feature_scores.to(wide_dtype(self.feature_scores)))
+        return _choice(self.feature_scores, self.selection)
 
     def forward(self, x: Tensor, *, tree_weights: Tensor | None = None, per_tree: bool = False) -> Tensor:
         """`tree_weights` [..., trees] multiply the trees' outputs. `per_tree` gives [..., trees, out_features]."""
         self.check_input(x)
         autocast = check_floats(("x", "leaves"), (x, self.leaves))
-        # Scaling the parameters spares two passes over the logits, which are far more numerous.
-        choice = self.feature_choice()
-        sharpness = (-self.log_temperature.to(choice.dtype)).exp()
-        weight, bias = choice * sharpness[..., None], -self.threshold * sharpness
+        settings = self.feature_scores, self.threshold, self.log_temperature, self.temperature, self.selection
+        weight, bias = cached(self, "splits", _affine_splits, *settings)
         # On unscaled input a logit is a small difference of large numbers, which 16 bits would lose.
         with torch.autocast(x.device.type, enabled=False) if autocast else nullcontext():
-            logits = F.linear(x.to(choice.dtype), weight.flatten(0, 1), bias.flatten())
-        logits = logits.unflatten(-1, bias.shape).to(self.leaves.dtype)
+            logits = F.linear(x.to(weight.dtype), weight, bias)
+        logits = logits.unflatten(-1, (self.trees, self.depth)).to(self.leaves.dtype)
         return ops.oblivious_forest(logits, self.leaves, gate=self.gate, tree_weights=tree_weights, per_tree=per_tree)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, selection={self.selection!r}"

@@ -1,6 +1,7 @@
 """Leaves that hold class distributions: their log-probabilities, and their EM update."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -38,12 +39,13 @@ def forest_log_probabilities(
     gate: str = "sigmoid",
     tree_weights: Tensor | None = None,
     per_tree: bool = False,
+    forest: Callable[..., Tensor] = ops.forest,
 ) -> Tensor:
-    """The logarithm of `ops.forest` over the softmax of `leaves`."""
+    """The logarithm of `forest` over the softmax of `leaves`."""
 
     def mix(x: Tensor, weight: Tensor, bias: Tensor | None, tree_weights: Tensor | None) -> Tensor:
         probabilities = leaf_probabilities(leaves).to(weight.dtype)
-        out = ops.forest(x, weight, bias, probabilities, gate=gate, tree_weights=tree_weights, per_tree=per_tree)
+        out = forest(x, weight, bias, probabilities, gate=gate, tree_weights=tree_weights, per_tree=per_tree)
         return (out if tree_weights is None else out + smallest_probability(out)).log()
 
     tensors = (x, weight, bias, tree_weights)

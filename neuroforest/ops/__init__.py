@@ -5,6 +5,7 @@ from neuroforest.ops.axis import axis_forest, axis_leaf_index
 from neuroforest.ops.entmax import entmax15, sparsemax
 from neuroforest.ops.forests import forest, forest_from_logits, leaf_index, leaf_reach, oblivious_forest
 from neuroforest.ops.hard_splits import dirac, information_gain
+from neuroforest.ops.mass import forest_and_mass, leaf_mass
 from neuroforest.ops.routing import Partition, allocate_batch, grouped_linear, join_batch, partition, sub_batch
 
 __all__ = [
@@ -17,11 +18,13 @@ __all__ = [
     "dirac",
     "entmax15",
     "forest",
+    "forest_and_mass",
     "forest_from_logits",
     "grouped_linear",
     "information_gain",
     "join_batch",
     "leaf_index",
+    "leaf_mass",
     "leaf_reach",
     "oblivious_forest",
     "partition",

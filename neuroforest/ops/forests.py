@@ -123,6 +123,27 @@ def _check_splits(x: Tensor, weight: Tensor, bias: Tensor | None, nodes: tuple[i
     return x_shape[:-1]
 
 
+def check_forest(
+    x: Tensor, weight: Tensor, bias: Tensor | None, leaves: Tensor, tree_weights: Tensor | None
+) -> tuple[torch.dtype | None, torch.Size]:
+    """Returns autocast's dtype and the batch dimensions."""
+    names = ("x", "weight", "bias", "leaves", "tree_weights")
+    autocast = check_floats(names, (x, weight, bias, leaves, tree_weights), _OPTIONAL)
+    return autocast, _check_splits(x, weight, bias, (*leaves.shape[:-2], _check_leaves(leaves, allow_heads=True) - 1))
+
+
+def check_trees(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[torch.dtype | None, torch.Size]:
+    """`check_forest` where there are no leaves."""
+    autocast = check_floats(("x", "weight", "bias"), (x, weight, bias), _OPTIONAL)
+    nodes = weight.shape[:-1]
+    if len(nodes) not in (2, 3) or 0 in nodes or not _is_leaf_count(nodes[-1] + 1):
+        raise ValueError(
+            "weight must have shape [trees, 2**depth - 1, features] or [heads, trees, 2**depth - 1, features], "
+            f"with at least one tree and depth 1 to {MAX_DEPTH}, got {list(weight.shape)}"
+        )
+    return autocast, _check_splits(x, weight, bias, nodes)
+
+
 def _weight_rows(tree_weights: Tensor | None, batch: torch.Size, leaves: Tensor) -> Tensor | None:
     if tree_weights is None:
         return None
@@ -164,9 +185,7 @@ def forest(
     Returns:
         [..., C]
     """
-    names = ("x", "weight", "bias", "leaves", "tree_weights")
-    autocast = check_floats(names, (x, weight, bias, leaves, tree_weights), _OPTIONAL)
-    batch = _check_splits(x, weight, bias, (*leaves.shape[:-2], _check_leaves(leaves, allow_heads=True) - 1))
+    autocast, batch = check_forest(x, weight, bias, leaves, tree_weights)
     tensors = (as_rows(x, batch), weight, bias, leaves, _weight_rows(tree_weights, batch, leaves))
     return as_batch(_forest(tensors, gate_number(gate), bool(per_tree), autocast), batch)
 
@@ -226,14 +245,8 @@ def leaf_index(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     The arguments are those of `forest`, and heads give [..., H, T]. Leaves count from the left. A NaN logit goes right.
     """
-    autocast = check_floats(("x", "weight", "bias"), (x, weight, bias), _OPTIONAL)
+    autocast, batch = check_trees(x, weight, bias)
     nodes = weight.shape[:-1]
-    if len(nodes) not in (2, 3) or 0 in nodes or not _is_leaf_count(nodes[-1] + 1):
-        raise ValueError(
-            "weight must have shape [trees, 2**depth - 1, features] or [heads, trees, 2**depth - 1, features], "
-            f"with at least one tree and depth 1 to {MAX_DEPTH}, got {list(weight.shape)}"
-        )
-    batch = _check_splits(x, weight, bias, nodes)
     if len(nodes) == 3:
         return leaf_index(x, weight.flatten(0, 1), bias if bias is None else bias.flatten(0, 1)).unflatten(
             -1, nodes[:2]

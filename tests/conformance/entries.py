@@ -85,6 +85,11 @@ def _hard_axis(x, leaves):
     return out * (x.square() + 1) + ops.axis_leaf_index(x, trees, threshold)
 
 
+def _mass_both_ways(x, weight, bias, leaves):
+    out, mass = ops.forest_and_mass(x, weight, bias, leaves)
+    return out + (mass[0, :2] - ops.leaf_mass(x, weight, bias)[1, 2:4]).to(out.dtype) / 16
+
+
 ENTRIES = {
     "forest": Entry(ops.forest, ((ROWS, 5), (3, 7, 5), (3, 7), (3, 8, 2)), ("forest",)),
     "forest_heads": Entry(
@@ -114,6 +119,12 @@ ENTRIES = {
     ),
     "axis_forest": Entry(_soft_axis, ((ROWS, 3), (4,), (4,), (7, 2)), ("axis_forest", "axis_trees")),
     "hard_axis_forest": Entry(_hard_axis, ((ROWS, 3), (7, 2)), ("axis_forest", "axis_leaf_index")),
+    "leaf_mass": Entry(
+        _mass_both_ways,
+        ((ROWS, 5), (3, 7, 5), (3, 7), (3, 8, 2)),
+        ("forest_and_mass", "leaf_mass"),
+        by_row=False,
+    ),
     "entmax15": Entry(ops.entmax15, ((ROWS, 5),), ("entmax15",)),
     "sparsemax": Entry(lambda scores: ops.sparsemax(scores, -2), ((ROWS, 4, 3),), ("sparsemax",)),
     "routed_linear": Entry(

@@ -44,6 +44,8 @@ def test_balance_penalty_compiles():
     forest, x = NeuralForest(5, 3, trees=3, depth=2), torch.randn(7, 5)
     compiled = torch.compile(forest.balance_penalty, backend="aot_eager", fullgraph=True, dynamic=True)
     assert_close(compiled(x), forest.balance_penalty(x))
+    compiled = torch.compile(forest, backend="aot_eager", fullgraph=True, dynamic=True)
+    assert_close(compiled(x, with_penalty=True), (forest(x), forest.balance_penalty(x)))
 
 
 def test_export(model):

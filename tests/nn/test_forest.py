@@ -63,6 +63,37 @@ def test_initialize_from_puts_every_split_through_a_row():
     assert logits.abs().amin(0).max() < 1e-10
 
 
+@pytest.mark.parametrize("scale, shift", [(0.05, 0.03), (1, 0), (1e25, 1e26), (1e-25, 0)])
+def test_initialize_from_fits_the_scale_unless_told_not_to(scale, shift):
+    forest, x = NeuralForest(20, 3, trees=4, depth=3, features_per_tree=5), shift + scale * torch.randn(200, 20)
+    before = forest.weight.clone()
+    forest.initialize_from(x, rescale=False)
+    assert torch.equal(forest.weight, before)
+    forest.initialize_from(x)
+    logits = torch.einsum("bf,tnf->btn", x, forest.weight) + forest.bias
+    assert_close(logits.var(0, correction=0).mean(-1), torch.full([4], 4.0), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("x", [torch.zeros(9, 5), torch.full((9, 5), 7.3), torch.randn(1, 5)])
+def test_initialize_from_constant_rows_keeps_the_scale(x):
+    forest = NeuralForest(5, 3)
+    before = forest.weight.clone()
+    forest.initialize_from(x)
+    assert torch.equal(forest.weight, before)
+
+
+def test_initialize_from_refuses_weights_that_would_overflow():
+    with pytest.raises(ValueError, match="varies too little"):
+        NeuralForest(5, 3, dtype=torch.float16).initialize_from(1e-6 * torch.randn(9, 5).half())
+
+
+@pytest.mark.parametrize("kind", ["raw", "logit", "probability"])
+def test_one_call_gives_the_output_and_the_penalty(kind):
+    forest, x, _ = make(kind)
+    out, penalty = forest(x, with_penalty=True)
+    assert_same_with_gradients(out + penalty, forest(x) + forest.balance_penalty(x), list(forest.parameters()))
+
+
 def test_a_tree_sees_only_its_own_features():
     forest, x, _ = make(features_per_tree=2)
     torch.nn.init.normal_(forest.weight)

@@ -12,17 +12,18 @@ entmax = pytest.importorskip("entmax")
 
 
 def logits_by_definition(forest, x):
-    values = torch.einsum("bf,tdf->btd", x, entmax.entmax15(forest.feature_scores))
+    values = torch.einsum("bf,tdf->btd", x, getattr(entmax, forest.selection)(forest.feature_scores))
     return (values - forest.threshold) / forest.log_temperature.exp()
 
 
-def test_output_and_gradients_equal_the_definition():
-    forest = ObliviousForest(5, 2, trees=4, depth=3, dtype=torch.float64)
+@pytest.mark.parametrize("selection, gate", [("entmax15", "entmoid15"), ("sparsemax", "sparsemoid")])
+def test_output_and_gradients_equal_the_definition(selection, gate):
+    forest = ObliviousForest(5, 2, trees=4, depth=3, gate=gate, selection=selection, dtype=torch.float64)
     for parameter in forest.parameters():
         torch.nn.init.normal_(parameter)
     x, weights = torch.randn(30, 5, dtype=torch.float64), torch.rand(30, 4, dtype=torch.float64)
     logits = logits_by_definition(forest, x)
-    sides = entmax.entmax15(torch.stack([logits, torch.zeros_like(logits)], -1))
+    sides = getattr(entmax, selection)(torch.stack([logits, torch.zeros_like(logits)], -1))
     assert (sides == 0).any()
     terms = torch.einsum("bti,btj,btk,tijkc->btc", *sides.unbind(2), forest.leaves.view(4, 2, 2, 2, 2))
     assert_close(forest(x), terms.mean(1))

@@ -78,6 +78,13 @@ def _reduce_forest(call: ForestCall) -> ForestCall:
     return call._replace(rows=_rows_like(call.rows, per_row), heads=heads, trees=trees)
 
 
+def _reduce_mass(call: ForestCall) -> ForestCall:
+    """Rows are summed, so the reference holds the reach of them all."""
+    reduced = _reduce_forest(call._replace(outputs=call.outputs + 1))
+    rows = _rows_like(reduced.rows, reduced.heads * reduced.trees << reduced.depth)
+    return reduced._replace(rows=rows, outputs=call.outputs)
+
+
 def _splits(draw: Draw, call: ForestCall, nodes: Sequence[int]) -> list[Tensor]:
     """x, weight and bias, with logits of about a half: there every gate has a slope."""
     x_shape, weight_shape = (call.rows, call.features), (*nodes, call.features)
@@ -241,6 +248,7 @@ class Sampler(NamedTuple):
 
 SAMPLERS: dict[Operation, Sampler] = {
     operations.FOREST: Sampler(_reduce_forest, _forest),
+    operations.FOREST_AND_MASS: Sampler(_reduce_mass, _forest),
     operations.FOREST_FROM_LOGITS: Sampler(_reduce_forest, _from_logits),
     operations.OBLIVIOUS_FOREST: Sampler(_reduce_forest, _oblivious),
     operations.LEAF_REACH: Sampler(_reduce_forest, _reach),

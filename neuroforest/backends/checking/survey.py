@@ -56,6 +56,8 @@ SHAPES = (
 )
 # The fused kernels are compiled for each range of widths. One gate is enough for these.
 OTHER_WIDTHS = tuple(Shape(operations.FOREST, features, depth=5, outputs=3) for features in (61, 128, 256))
+# This op only calls `forest`, in fp32 or fp64.
+WITH_MASS = Shape(operations.FOREST_AND_MASS, features=30, depth=6, outputs=9)
 # Hard inference follows one path only in deep trees.
 ONE_PATH = Shape(operations.FOREST, features=24, depth=11, outputs=2)
 
@@ -140,6 +142,8 @@ def items(scale: Scale, dtypes: tuple[torch.dtype, ...] = DTYPES, gates: int = l
             if not gate:
                 yield _leaf_index_item(dtype, scale)
                 yield from _axis_items(dtype, scale)
+                if dtype.itemsize > 2:
+                    yield from _forest_items(WITH_MASS, dtype, gate, scale)
                 yield from _entmax_items(dtype, scale.rows)
                 yield from _routing_items(dtype, scale.rows)
         if not gate:

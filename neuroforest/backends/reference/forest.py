@@ -26,6 +26,11 @@ def _levels(logits: Tensor) -> list[Tensor]:
     return list(logits.split([2**level for level in range(depth)], -1))
 
 
+def _affine_reach(x: Tensor, weight: Tensor, bias: Tensor | None, gate: int) -> Tensor:
+    logits = (_wide(x) @ _wide(weight).flatten(0, -2).T).unflatten(1, weight.shape[:-1])
+    return _reach(_levels(logits if bias is None else logits + bias), gate)
+
+
 def _mix(reach: Tensor, leaves: Tensor, tree_weights: Tensor | None, per_tree: bool) -> Tensor:
     if tree_weights is not None:
         reach = reach * tree_weights[..., None]
@@ -45,10 +50,22 @@ def forest(
     per_tree: bool,
     autocast: torch.dtype | None,
 ) -> Tensor:
-    logits = (_wide(x) @ _wide(weight).flatten(0, -2).T).unflatten(1, weight.shape[:-1])
-    if bias is not None:
-        logits = logits + bias
-    return _mix(_reach(_levels(logits), gate), leaves, tree_weights, per_tree).to(output_dtype(x, autocast))
+    return _mix(_affine_reach(x, weight, bias, gate), leaves, tree_weights, per_tree).to(output_dtype(x, autocast))
+
+
+def forest_and_mass(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    leaves: Tensor,
+    tree_weights: Tensor | None,
+    gate: int,
+    per_tree: bool,
+    autocast: torch.dtype | None,
+) -> Tensor:
+    """Each leaf's reach summed over the rows, and then `forest`'s output, end to end."""
+    reach = _affine_reach(x, weight, bias, gate)
+    return torch.cat([reach.sum(0).flatten(), _mix(reach, leaves, tree_weights, per_tree).flatten()])
 
 
 def forest_from_logits(
