@@ -10,12 +10,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle
 
+import numpy as np
 import pandas as pd
 
 from neuroforest.reading.sources import ReadOptions, read_dataset
 from neuroforest.sklearn import NeuralForestClassifier, NeuralForestRegressor
+from neuroforest.training.explanations import Background
+from neuroforest.training.predictor import Predictor
 
 CALLS, ROUNDS, EXPLAINED_ROWS = 50, 20, 200
+COMPARED_ROWS, REAL_REFERENCES = 20, 1024
 
 
 def milliseconds(work: Callable[[], object], calls: int = 1) -> float:
@@ -28,6 +32,13 @@ def milliseconds(work: Callable[[], object], calls: int = 1) -> float:
 def on_single_rows(work: Callable[[pd.DataFrame], object], table: pd.DataFrame) -> Callable[[], object]:
     rows = cycle([table.iloc[[index]] for index in range(min(CALLS, len(table)))])
     return lambda: work(next(rows))
+
+
+def sampling_error(predictor: Predictor, table: pd.DataFrame) -> float:
+    """The shares' distance from those that many real reference rows give, over the size of those."""
+    real = predictor.encoder.encode_inputs(table.sample(min(REAL_REFERENCES, len(table)), random_state=0)).numpy()
+    exact = replace(predictor, background=Background(real, real)).explain(table[:COMPARED_ROWS])
+    return np.linalg.norm(predictor.explain(table[:COMPARED_ROWS]) - exact) / np.linalg.norm(exact)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -61,6 +72,7 @@ def main(argv: list[str] | None = None) -> None:
     times["feature_importances_"] = milliseconds(lambda: replace(predictor).importances)
     for name, value in times.items():
         print(f"{name:<30} {value:9.2f} ms")
+    print(f"{'sampling error of the shares':<30} {sampling_error(predictor, text):12.0%}")
 
 
 if __name__ == "__main__":

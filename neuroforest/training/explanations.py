@@ -22,6 +22,7 @@ STEPS_A_ROW = 2048  # wide tables get fewer references, to stay near this
 STEPS_FOR_IMPORTANCES = 2**17
 OUTPUTS_A_STEP = 32  # with more, a prediction counts as several
 VALUES_AT_ONCE = 2**20
+DRAWS = 16  # of the references. Those whose mean output is nearest to the training rows' are kept
 NEIGHBOURS = 16  # at least so many rows lend their cells to each made-up one
 PREFIX = "explanations."
 
@@ -34,11 +35,15 @@ class Background:
     sample: np.ndarray  # the rows that importances average over
 
     @classmethod
-    def like(cls, x: np.ndarray, raw: np.ndarray, column_of: np.ndarray) -> Background:
-        """From training rows and their raw outputs. `column_of` [F] numbers the column of each feature from 0."""
-        x = x[np.lexsort((raw.max(axis=1), raw.argmax(axis=1)))]
-        references = min(max(STEPS_A_ROW // (column_of.max() + 1), FEWEST_REFERENCES), MOST_REFERENCES)
-        return cls(*(_made_up(x, min(count, len(x)), column_of) for count in (references, SAMPLE_ROWS)))
+    def like(cls, x: np.ndarray, raw: RawOutput, column_of: np.ndarray) -> Background:
+        """From training rows. `column_of` [F] numbers the column of each feature from 0."""
+        outputs = raw(x)
+        x = x[np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))]
+        count = min(max(STEPS_A_ROW // (column_of.max() + 1), FEWEST_REFERENCES), MOST_REFERENCES, len(x))
+        candidates = _made_up(x, DRAWS, count, column_of)
+        spreads = outputs.std(axis=0) + np.finfo(np.float32).tiny
+        misses = [np.linalg.norm((raw(rows).mean(axis=0) - outputs.mean(axis=0)) / spreads) for rows in candidates]
+        return cls(candidates[np.argmin(misses)].copy(), _made_up(x, 1, min(SAMPLE_ROWS, len(x)), column_of)[0])
 
     @classmethod
     def taken_from(cls, state: dict[str, torch.Tensor], features: int) -> Background | None:
@@ -70,8 +75,8 @@ class Background:
         return sizes / len(self.sample)
 
 
-def _made_up(x: np.ndarray, count: int, column_of: np.ndarray) -> np.ndarray:
-    """Rows whose columns each hold their evenly spaced quantiles in `x`, which is sorted by prediction.
+def _made_up(x: np.ndarray, draws: int, count: int, column_of: np.ndarray) -> np.ndarray:
+    """Rows [draws, count, F] whose columns each hold their evenly spaced quantiles in `x`, which is sorted by prediction.
 
     Each cell takes its rank from another row of much the same prediction, so columns that matter stay correlated.
     """
@@ -79,12 +84,12 @@ def _made_up(x: np.ndarray, count: int, column_of: np.ndarray) -> np.ndarray:
     spaced = ((np.arange(count) + 0.5) * len(x) / count).astype(int)
     window = min(max(len(x) // count, NEIGHBOURS), len(x))
     first_lender = np.clip(spaced - window // 2, 0, len(x) - window)
-    rows = np.empty((count, x.shape[1]), np.float32)
+    rows = np.empty((draws, count, x.shape[1]), np.float32)
     for features in np.split(np.argsort(column_of, kind="stable"), np.bincount(column_of).cumsum()[:-1]):
         cells = x[:, features]
-        lent = cells[first_lender + random.randint(window, size=count)]
-        ranked = np.lexsort((random.rand(count), *lent.T[::-1]))
-        rows[ranked[:, None], features] = cells[np.lexsort(cells.T[::-1])[spaced]]
+        order = np.lexsort((random.rand(len(x)), *cells.T[::-1]))
+        lent_ranks = np.argsort(order)[first_lender + random.randint(window, size=(draws, count))]
+        rows[:, :, features] = cells[order[spaced]][lent_ranks.argsort(kind="stable").argsort()]
     return rows
 
 

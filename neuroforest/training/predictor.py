@@ -102,7 +102,7 @@ class Predictor:
         count = min(len(inputs), ROWS_DRAWN, MOST_OUTPUTS_AT_ONCE // self.recipe.task.outputs + SAMPLE_ROWS)
         drawn = np.random.default_rng(0).choice(len(inputs), count, replace=False)
         x = self.encoder.encode_inputs(take_rows(inputs, drawn)).flatten(1).numpy()
-        return replace(self, background=Background.like(x, self._raw(x), self.encoder.column_of_features()))
+        return replace(self, background=Background.like(x, self._raw, self.encoder.column_of_features()))
 
     def _background(self) -> Background:
         if not self.encoder.column_names:

@@ -23,7 +23,7 @@ def entangled(x):
 
 
 def background_for(raw):
-    return Background.like(X, raw(X), COLUMN_OF)
+    return Background.like(X, raw, COLUMN_OF)
 
 
 def test_each_term_of_a_sum_gets_its_distance_from_its_mean():
@@ -63,7 +63,7 @@ def test_importances_from_fewer_chains_keep_their_order(monkeypatch):
 
 @pytest.mark.parametrize("rows", [40, 2000])
 def test_the_background_has_whole_cells_and_no_training_row(rows):
-    background = Background.like(X[:rows], additive(X[:rows]), COLUMN_OF)
+    background = Background.like(X[:rows], additive, COLUMN_OF)
     for made_up in (background.references, background.sample):
         assert (made_up[:, 4:].sum(axis=1) == 1).all()
         assert not (made_up[:, None] == X).all(axis=2).any()
