@@ -70,3 +70,17 @@ class ModuleWithTables(torch.nn.Module):
             # `to_empty` would leave chance numbers where kernels look for indices.
             setattr(self, name, torch.zeros_like(table, device=device) if table.is_meta else table.to(device))
         return self
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def copy_with_own_members(module: torch.nn.Module) -> torch.nn.Module:
+    """A shallow copy whose parameters, buffers and children can be replaced with no effect on the original."""
+    twin = object.__new__(type(module))
+    members = {name: vars(module)[name].copy() for name in ("_parameters", "_buffers", "_modules")}
+    vars(twin).update(vars(module), **members)
+    return twin

@@ -9,8 +9,8 @@ import pytest
 import neuroforest
 
 # From the top. "" is the package's own __init__.py.
-LAYERS = ["__main__", "cli", "sklearn", "reading", "reports", "training", "", "models", "nn", "ops", "backends"]
-LAYERS += ["_torch", "_version"]
+LAYERS = ["__main__", "cli", "sklearn", "reading", "reports", "training", "", "peers", "models", "nn", "ops"]
+LAYERS += ["backends", "_torch", "_version"]
 
 
 def enclosing(module):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neuroforest.backends import arguments, shapes
+from neuroforest.backends import arguments, grouped_matmul, shapes
 from neuroforest.backends.interface import Backend, Passes
 from neuroforest.backends.mass import with_mass
 from neuroforest.backends.reference import axis, entmax, forest, grouped, routing
@@ -122,5 +122,13 @@ GROUPED_LINEAR = Operation(
     describe=shapes.grouped_call,
     reference=grouped.grouped_linear,
     passes=lambda backend: backend.grouped_linear,
+    indices=1,
+)
+GROUPED_MATMUL = Operation(
+    name="grouped_matmul",
+    arguments=grouped_matmul.MatmulArgs,
+    describe=grouped_matmul.describe,
+    reference=grouped_matmul.reference,
+    passes=grouped_matmul.passes,
     indices=1,
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from neuroforest import ops
+from neuroforest.ops.products import grouped_matmul
 
 ROWS = "rows"
 
@@ -43,6 +44,11 @@ class Entry:
             return [rows if size == ROWS else size for size in shape]
 
         return [make(shape) for shape in self.shapes]
+
+
+def _routed_matmul(x, weight, groups):
+    part = ops.partition(groups, 4)
+    return ops.join_batch(grouped_matmul(ops.sub_batch(x, part), weight, part.offsets), part)
 
 
 def _routed(x, weight, bias, groups):
@@ -131,6 +137,13 @@ ENTRIES = {
         _routed,
         ((ROWS, 5), (4, 3, 5), (4, 3), Integers((ROWS,), 0, 3)),
         ("partition", "sub_batch", "grouped_linear", "join_batch"),
+        autocast_output="lower",
+        leading_dimensions=False,
+    ),
+    "routed_matmul": Entry(
+        _routed_matmul,
+        ((ROWS, 5), (4, 5, 3), Integers((ROWS,), 0, 3)),
+        (),
         autocast_output="lower",
         leading_dimensions=False,
     ),

@@ -241,6 +241,11 @@ def _grouped(draw: Draw, call: GroupedCall) -> list[Tensor]:
     ]
 
 
+def _grouped_matmul(draw: Draw, call: GroupedCall) -> list[Tensor]:
+    _, weight, _, offsets = _grouped(draw, call)
+    return [draw.normal(call.rows, call.outputs), weight, offsets]
+
+
 class Sampler(NamedTuple):
     reduce: Callable[[Any], Any]  # a real call to the one that stands for it
     draw: Callable[[Draw, Any], list[Tensor]]  # every input of that call, the optional ones too
@@ -259,4 +264,5 @@ SAMPLERS: dict[Operation, Sampler] = {
     operations.PERMUTE_ROWS: Sampler(_reduce_permute, _permute),
     operations.ALLOCATE_BATCH: Sampler(_reduce_allocate, _allocate),
     operations.GROUPED_LINEAR: Sampler(_reduce_grouped, _grouped),
+    operations.GROUPED_MATMUL: Sampler(_reduce_grouped, _grouped_matmul),
 }

@@ -118,6 +118,7 @@ def _routing_items(dtype: torch.dtype, rows: int) -> Iterator[Item]:
     index = torch.int64
     linear = GroupedCall(rows, groups=5, inputs=200, outputs=130, autocast=None)
     yield Item(Variant(operations.GROUPED_LINEAR, linear, (None,), (dtype, dtype, dtype, index)))
+    yield Item(Variant(operations.GROUPED_MATMUL, linear, (None,), (dtype, dtype, index)))
     yield Item(
         Variant(operations.ALLOCATE_BATCH, AllocateCall(rows, slots=6, links=9, features=20), (), (dtype, index))
     )
