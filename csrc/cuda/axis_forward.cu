@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(32 * kAxisWarps)
 // A thread takes one row through a part of the trees, and gives either the output or the leaves' numbers.
 template <class Real>
 __global__ void __launch_bounds__(kThreads)
-    hard_axis_kernel(AxisTables<Real> tables, const Real* x, Real* out, int64_t* ends, int64_t rows, int parts) {
+    hard_axis_kernel(AxisTables<Real> tables, Real* x, Real* out, int64_t* ends, int64_t rows, int parts) {
   constexpr int64_t kApart = kTileRows<Real>;
   int64_t tile = thread_number();
   int place = int(take_digit(tile, kApart)), part = int(take_digit(tile, parts));
@@ -90,8 +90,10 @@ __global__ void __launch_bounds__(kThreads)
     // A child comes after its parent, so this ends whatever the tables hold.
     for (int parent = -1; node > parent && node < span.end;) {
       parent = node;
-      int left = tables.splits[parent].children[0], right = tables.splits[parent].children[1];
-      node = tables.goes_left(parent, tables.threshold[parent], x[tables.feature(parent) * kApart]) ? left : right;
+      const AxisSplit& entry = tables.splits[parent];
+      int left = entry.children[0], right = entry.children[1], offset = tables.words ? entry.categories : -1;
+      Real limit = tables.threshold[parent], value = *in_column(x, tables.feature(parent));
+      node = tables.goes_left(value, limit, offset, value != value && entry.gap_left > 0) ? left : right;
     }
     if (ends) {
       ends[row * tables.trees + tree] = tables.leaf_of(node);
@@ -107,7 +109,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Real>
 void follow_hard_trees(AxisForest in, Buffer out, Buffer ends, AxisSizes sizes, Scratch& scratch, Stream stream) {
   AxisTables<Real> tables(in, sizes);
-  const Real* x = as_tiles<Real>(in.x, sizes.rows, sizes.features, scratch, stream);
+  Real* x = as_tiles<Real>(in.x, sizes.rows, sizes.features, scratch, stream);
   int64_t padded_rows = count_tiles<Real>(sizes.rows) * kTileRows<Real>;
   AxisWork work{padded_rows, sizes.trees, sizes.trees * sizes.width, out.data ? sizes.outputs : 0};
   int64_t parts = axis_parts(work, divide_up<int64_t>(sizes.rows, 32), kHardAxisWarps, stream).parts;

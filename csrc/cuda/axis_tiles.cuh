@@ -38,6 +38,12 @@ NF_INLINE Real dot(const LaneRows<Real>& rows, const LaneRows<Real>& factors) {
   return sum;
 }
 
+// The same row in another column. In bytes, this compiles to one instruction.
+template <class Real>
+NF_INLINE Real* in_column(Real* first, int column) {
+  return reinterpret_cast<Real*>(reinterpret_cast<char*>(first) + unsigned(column) * (kTileRows<Real> * sizeof(Real)));
+}
+
 // A lane's share of a tile.
 template <class Real>
 class LaneTile {
@@ -46,7 +52,7 @@ class LaneTile {
       : first_(tiles + tile * columns * kTileRows<Real> + threadIdx.x % 32 * kLaneRows<Real>) {}
 
   NF_INLINE LaneRows<Real>& operator[](int column) const {
-    return aligned_as<LaneRows<Real>>(first_ + int64_t(column) * kTileRows<Real>);
+    return aligned_as<LaneRows<Real>>(in_column(first_, column));
   }
   NF_INLINE void clear(int columns) const {
     for (int column = 0; column < columns; column++) (*this)[column] = filled(Real(0));

@@ -68,10 +68,9 @@ struct AxisTables {
     return word < min(categories[offset], words - offset - 1) && categories[offset + 1 + word] >> int(x) % 32 & 1;
   }
 
-  NF_INLINE bool goes_left(int split, Real limit, Real x) const {
-    int offset = words ? splits[split].categories : -1;
-    if (x != x) return splits[split].gap_left > 0;
-    return offset < 0 ? x <= limit : is_listed(offset, x);
+  // Only a category takes a branch, or the loads of the arguments would be put off until x has come.
+  NF_INLINE bool goes_left(Real x, Real limit, int offset, bool gap_left) const {
+    return ((offset < 0) & (x <= limit)) | ((x != x) & gap_left) | (offset >= 0 && is_listed(offset, x));
   }
 
   NF_INLINE SoftSplit<Real> soft_split(int split) const {
@@ -90,11 +89,14 @@ struct AxisTables {
       all += x.at[i];
     }
     if (node.is_hard || !isfinite(all)) {
+      int offset = splits[node.number].categories;
+      bool gap_left = splits[node.number].gap_left > 0;
       NF_UNROLL
       for (int i = 0; i < kLaneRows<Real>; i++) {
-        if (!node.is_hard && isfinite(x.at[i])) continue;
+        Real saturated = goes_left(x.at[i], node.threshold, offset, gap_left) ? Real(INFINITY) : Real(-INFINITY);
+        if (!node.is_hard & isfinite(x.at[i])) continue;
         sides.distance.at[i] = 0;
-        sides.logit.at[i] = goes_left(node.number, node.threshold, x.at[i]) ? Real(INFINITY) : Real(-INFINITY);
+        sides.logit.at[i] = saturated;
       }
     }
     NF_UNROLL

@@ -16,6 +16,8 @@ from neuroforest.backends.trace import note_tier
 
 # The kernels take about this many rows at a time, and each such tile has its own sums of the parameters' gradients.
 TILE_ROWS = 128
+# Backward's sums may take as much memory as this many blocks, or large trees would get too few tiles to fill a GPU.
+SUM_BLOCKS = 4
 
 
 class AxisKernels(Protocol):
@@ -46,9 +48,9 @@ def _widened(inputs: AxisInputs) -> AxisInputs:
     )
 
 
-def _block_rows(call: AxisCall, more_per_row: int = 0) -> int:
+def _block_rows(call: AxisCall, sums_per_row: int = 0) -> int:
     """The kernels copy x and the output or its gradient, and may have no room for a stack in shared memory."""
-    per_row = call.features + call.outputs + call.depth + more_per_row
+    per_row = call.features + call.outputs + call.depth + sums_per_row // SUM_BLOCKS
     return max(1, rows_per_block(per_row, call.splits * call.width) // TILE_ROWS) * TILE_ROWS
 
 

@@ -24,7 +24,7 @@ DENSE_PASSES = 4  # a fused step has three sweeps, and the two of backward are l
 BYTES_PER_INSTRUCTION = 3  # about 2.8 TB/s on an H100
 SORT_COST = 300  # with starting the path in each direction
 LEVEL_COST = 100  # starting a node's gradient, and adding it to the node's sums
-LONE_OUTPUT_COST = 0.6  # on each level
+LEVEL_OUTPUT_COST = 1.5
 MARGIN = 1.25
 
 # Memory for one path, in fp32 numbers: its leaf and its places in the sort, and a share of the sums of its window.
@@ -36,7 +36,7 @@ def paths_are_cheaper(features: int, call: Call, dtype: torch.dtype, fused: bool
     node = max(TURN_COST + features * LONE_PRODUCT_COST, features * dtype.itemsize / BYTES_PER_INSTRUCTION)
     # Each direction follows the path, and the gradients of x and of the weights each go along it again.
     nodes = call.depth * (call.depth + 1) // 2 + 4 * call.depth
-    step = SORT_COST + nodes * node + (call.depth + 1) * (LEVEL_COST + call.outputs * LONE_OUTPUT_COST)
+    step = SORT_COST + nodes * node + (call.depth + 1) * (LEVEL_COST + call.outputs * LEVEL_OUTPUT_COST)
     return MARGIN * step < DENSE_PASSES * dense_cost(features, call, dtype, fused)
 
 

@@ -11,7 +11,7 @@ import torch
 pytest.importorskip("triton")
 
 from neuroforest.backends.triton import fused, tiles
-from tests.backends.triton.calls import after_its_check, allocate_batch, grouped_linear, infer, train
+from tests.backends.triton.calls import after_its_check, allocate_batch, axis_step, grouped_linear, infer, train
 from tests.backends.triton.compiler import kernels_of
 from tests.backends.triton.machine_code import disassemble, miscompiled_products
 from tests.ops.forest.cases import OPS, Case
@@ -22,6 +22,7 @@ KERNELS = {
     *("fused_output", "fused_row_gradients", "fused_parameter_gradients", "mix_output", "mix_gradients"),
     *("oblivious_output", "oblivious_row_gradients", "oblivious_leaf_gradients"),
     *("walk_subtrees", "paths_from_splits", "paths_from_logits", "retraced_outputs"),
+    *("axis_output", "axis_gradients", "axis_paths"),
     *("count_digits", "place_rows", "gather_rows", "sum_groups", "multiply", "sum_products", "add_later_sums"),
 }
 ASSERTING = {"count_digits", "gather_rows"}
@@ -81,6 +82,8 @@ def test_every_kernel_compiles_and_fits_the_card(architecture):
             for op in ("forest", "oblivious_forest")
         ),
         partial(infer, replace(WIDEST, gate="hard", depth=3, features=300, dtype=torch.bfloat16)),
+        partial(axis_step, 130, 4, 11, False, torch.bfloat16 if architecture == 90 else torch.float64),
+        partial(axis_step, 130, 4, 1, True, torch.float32),
         partial(allocate_batch, 2, 3, 4, torch.bfloat16),
         partial(grouped_linear, 600, 2, 784, 300, torch.float32),
         partial(grouped_linear, 600, 2, 784, 304, torch.bfloat16),
@@ -110,6 +113,8 @@ def families_of_calls(dtype):
                 yield [partial(run, replace(case, rows=rows, trees=trees)) for rows, trees in sizes]
     yield training(*(Case(rows=rows, trees=33 + trees, per_tree=True, dtype=dtype) for rows, trees in sizes))
     yield training(*(Case(rows=rows, trees=5, heads=heads, dtype=dtype) for rows, heads in sizes))
+    for is_hard in (False, True):
+        yield [partial(axis_step, rows, trees, 2, is_hard, dtype) for rows, trees in [*sizes, (16, 1)]]
     yield [partial(grouped_linear, rows, groups, 20, 6, dtype) for rows, groups in [*sizes, (1, 1), (7, 5000)]]
     yield [partial(allocate_batch, rows, slots, links, dtype) for rows, slots in sizes for links in (1, 3, 16)]
 
@@ -138,6 +143,7 @@ def test_the_check_at_first_use_launches_every_kernel_that_the_call_does():
     calls = [
         *training(*cases),
         *(partial(infer, replace(case, gate="hard")) for case in cases),
+        *(partial(axis_step, 130, 70, 3, is_hard, torch.bfloat16) for is_hard in (False, True)),
         partial(grouped_linear, 600, 70, 20, 6, torch.bfloat16),
         partial(allocate_batch, 600, 9, 3, torch.bfloat16),
     ]
