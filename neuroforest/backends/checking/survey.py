@@ -58,8 +58,8 @@ SHAPES = (
 OTHER_WIDTHS = tuple(Shape(operations.FOREST, features, depth=5, outputs=3) for features in (61, 128, 256))
 # This op only calls `forest`, in fp32 or fp64.
 WITH_MASS = Shape(operations.FOREST_AND_MASS, features=30, depth=6, outputs=9)
-# Hard inference follows one path only in deep trees.
-ONE_PATH = Shape(operations.FOREST, features=24, depth=11, outputs=2)
+# Hard trees follow paths only if they are deep.
+ONE_PATH = Shape(operations.FOREST, features=24, depth=12, outputs=2)
 
 
 class Item(NamedTuple):
@@ -139,7 +139,7 @@ def items(scale: Scale, dtypes: tuple[torch.dtype, ...] = DTYPES, gates: int = l
             for shape in SHAPES if gate else SHAPES + OTHER_WIDTHS:
                 yield from _forest_items(shape, dtype, gate, scale)
             if gate in HARD_GATES:
-                yield from (item for item in _forest_items(ONE_PATH, dtype, gate, scale) if not item.trains)
+                yield from _forest_items(ONE_PATH, dtype, gate, scale)
             if not gate:
                 yield _leaf_index_item(dtype, scale)
                 yield from _axis_items(dtype, scale)

@@ -8,8 +8,9 @@ import torch
 
 from neuroforest import use_backend
 from neuroforest.backends import blocks
-from neuroforest.backends.checking import first_use
+from neuroforest.backends.checking import first_use, survey
 from neuroforest.backends.cuda import runtime
+from neuroforest.backends.gates import HARD_GATES
 from neuroforest.backends.gpu import forest
 from neuroforest.backends.gpu.path_tier import paths_are_cheaper
 from neuroforest.backends.shapes import Call
@@ -117,3 +118,13 @@ def test_deep_trees_take_paths_by_themselves(target):
 def test_shallow_trees_stay_dense(features, dtype, fused):
     cheaper = [paths_are_cheaper(features, Call(1, 1, 1, depth, 2, 3), dtype, fused) for depth in range(1, 17)]
     assert cheaper == sorted(cheaper) and not any(cheaper[:7]) and cheaper[-1]
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("dtype", survey.DTYPES)
+def test_the_survey_trains_along_paths(dtype):
+    items = survey.items(survey.TINY, (dtype,))
+    *_, item = (item for item in items if item.trains and getattr(item.variant.call, "gate", None) in HARD_GATES)
+    with emulated_cuda():
+        finding = survey.examine(item, "cuda", torch.device("cpu"))
+    assert finding.outcome.passed and finding.tier == "one path, along paths"
