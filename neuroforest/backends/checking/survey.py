@@ -57,7 +57,7 @@ SHAPES = (
 # The fused kernels are compiled for each range of widths. One gate is enough for these.
 OTHER_WIDTHS = tuple(Shape(operations.FOREST, features, depth=5, outputs=3) for features in (61, 128, 256))
 # This op only calls `forest`, in fp32 or fp64.
-WITH_MASS = Shape(operations.FOREST_AND_MASS, features=30, depth=6, outputs=9)
+WITH_MASS = Shape(operations.FOREST_AND_MASS, features=28, depth=6, outputs=9)
 # Hard trees follow paths only if they are deep.
 ONE_PATH = Shape(operations.FOREST, features=24, depth=12, outputs=2)
 
