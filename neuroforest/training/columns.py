@@ -30,7 +30,7 @@ FEW_ROWS = 32  # looking each up is quicker than finding the distinct ones
 _NUMBER = re.compile(r" *-?(\d+|\d*\.\d+)([eE][+-]?\d+)? *")
 _STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")  # as word processors curl them
 _CODE = re.compile(r" *-?0\d")
-_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d")
+_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T][-+\d:.Z ]*)?$")
 
 
 @dataclass(frozen=True)
@@ -364,14 +364,16 @@ def _has_date_type(cells: pd.Series | pd.Index) -> bool:
 
 def _as_days(column: pd.Series) -> np.ndarray:
     """NaN for what is no date. A period counts as its start. No number does: programs count from different years."""
-    if not (column.dtype.kind == "M" and isinstance(column.dtype, np.dtype | pd.DatetimeTZDtype)):
-        column = column.astype(object).where(column.notna())
-        if infer_dtype(column) == "period":
-            column = column.astype(pd.PeriodDtype(column.dropna().iloc[0].freq)).dt.start_time
-        elif not _has_date_type(column):
-            column = column.astype(str).where(lambda texts: texts.str.match(r"\d{4}[-/]", na=False))
-        column = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-    return (column.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    if column.dtype.kind == "M" and not isinstance(column.dtype, pd.ArrowDtype):
+        dates = column.to_numpy("M8[us]")
+    elif _has_date_type(column.dropna().astype(object)):
+        codes, cells = pd.factorize(column)
+        stamps = [pd.Timestamp(getattr(cell, "start_time", cell)).to_datetime64() for cell in cells]
+        dates = np.array([*stamps, "NaT"], "M8[us]")[codes]
+    else:
+        texts = column.astype(object).astype(str).where(lambda texts: texts.str.match(r"\d{4}[-/]", na=False))
+        dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").to_numpy("M8[us]")
+    return (dates - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
 def _phase(days: np.ndarray, cycle: str) -> np.ndarray:

@@ -1,10 +1,12 @@
 """A frame's numbers and dates are learnt from, whatever type holds them."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from neuroforest.training.columns import ALL_DIFFERENT, FEW_ROWS, TableEncoder
+from neuroforest.training.columns import ALL_DIFFERENT, FEW_ROWS, TableEncoder, as_numbers
 
 ROWS = 200
 DAYS = pd.Series(pd.date_range("2021-03-01", periods=ROWS, freq="3D")).mask(np.arange(ROWS) == 2)
@@ -41,9 +43,18 @@ def test_values_are_learnt_from_in_any_type(plain, held):
     np.testing.assert_array_equal(encoder.encode(table[2:3]), expected.encode(plain_table)[2:3])
 
 
+def test_date_objects_may_lie_far_off():
+    days = [date(1600, 1, 2), date(9999, 12, 31)]
+    assert as_numbers("v", pd.Series(days)).tolist() == [(day - date(1970, 1, 1)).days for day in days]
+
+
 def test_codes_are_no_numbers():
     assert fitted([f"{row:05}" for row in range(ROWS)])[0].dropped == {"v": ALL_DIFFERENT}
     assert fitted([str(10115 + row % 20) for row in range(ROWS)])[0].columns[0].widths == (0, 20)
+
+
+def test_names_that_start_with_a_date_are_no_dates():
+    assert fitted((DAYS.dt.strftime("%Y-%m-%d") + " report.pdf").fillna("notes"))[0].dropped == {"v": ALL_DIFFERENT}
 
 
 def test_a_word_among_dates_held_as_text_is_refused():

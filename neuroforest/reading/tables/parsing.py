@@ -44,7 +44,7 @@ def parse(cells: pa.Array, reading: str, first_year: int | None = None) -> np.nd
 def plain_numbers(cells: pa.Array, mark: str = ".") -> np.ndarray | None:
     """The quick way, for typed cells and for text with nothing but finite numbers as programs write them."""
     if pa.types.is_temporal(cells.type):
-        return as_numbers("", cells.to_pandas())
+        return as_numbers("", cells.to_pandas(date_as_object=False))
     if cells.type == pa.string() and mark != ".":
         return plain_numbers(_with_points(cells, mark)) if mark == "," else None
     with suppress(pa.ArrowInvalid):
@@ -90,8 +90,13 @@ def _dates(cells: pa.Array, year_first: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _timestamps(cells: pa.Array, where: np.ndarray, format: str) -> np.ndarray:
+    """pandas 2 knows only the years 1677 to 2262, so others are moved by the calendar's cycles of 400 years."""
     dates = np.full(len(cells), np.datetime64("NaT", "us"))
     if where.any():
-        found = pd.to_datetime(cells.filter(where).to_pylist(), format=format, utc=True, errors="coerce")
-        dates[where] = found.tz_localize(None).as_unit("us")
+        texts, cycles = cells.filter(where).to_pylist(), np.zeros(where.sum(), int)
+        for at in np.flatnonzero(matches(cells, r"^(0\d|1[0-6]|2[2-9]|[3-9]\d)\d\d[-/.]")[where]):
+            cycles[at], year = divmod(int(texts[at][:4]) - 1800, 400)
+            texts[at] = f"{1800 + year}{texts[at][4:]}"
+        found = pd.to_datetime(texts, format=format, utc=True, errors="coerce")
+        dates[where] = found.tz_localize(None).as_unit("us").to_numpy() + cycles * np.timedelta64(146_097, "D")
     return dates
