@@ -121,6 +121,10 @@ class _Estimator(BaseEstimator):
         with _as_attribute(self):
             return self._by_column(self.predictor_.importances[None])[0]
 
+    def __dir__(self) -> list[str]:
+        """scikit-learn reads every attribute for `dir` and for a notebook's display, and that one takes seconds."""
+        return [name for name in object.__dir__(self) if name != "feature_importances_" and hasattr(self, name)]
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "predictor_")
 
@@ -214,7 +218,7 @@ class _Classifier(ClassifierMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         probabilities = self.predict_proba(X)
         if self.predictor_.encoder.multilabel:
-            return self.predictor_.encoder.labels(probabilities).astype(self.classes_[0].dtype)
+            return self.predictor_.encoder.labels(probabilities).astype(self.classes_.dtype)
         return self.classes_[probabilities.argmax(axis=1)]
 
     def __sklearn_tags__(self) -> Tags:
@@ -232,7 +236,7 @@ class _Classifier(ClassifierMixin, _Estimator):
         return y
 
     def _note_targets(self, y: np.ndarray) -> None:
-        self.classes_: Any = np.unique(y) if y.ndim == 1 else [np.array(label_values(each), y.dtype) for each in y.T]
+        self.classes_ = np.unique(y) if y.ndim == 1 else np.array([*map(label_values, y.T)], y.dtype)
 
     def _with_aims(self, dataset: Dataset) -> Dataset:
         return with_class_weights(dataset, self.class_weight)

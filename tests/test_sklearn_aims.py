@@ -1,6 +1,8 @@
 """What the estimators can be asked to learn, how they choose their epoch, and how they explain themselves."""
 
+import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,11 +11,12 @@ from scipy.special import expit, softmax
 from sklearn import config_context, metrics
 from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from neuroforest.sklearn import NeuralForestClassifier
+from neuroforest.training.predictor import Predictor
 from tests.test_sklearn import CLASSIFIERS, INPUTS, REGRESSOR, TEST, TRAIN
 from tests.training.samples import stripes
 
@@ -28,6 +31,10 @@ def having(estimator, **parameters):
 
 def two_labels(table):
     return pd.DataFrame({"large": table["size"] > 70, "swiss": table["city"] == "Zürich"})
+
+
+def best_score(fitted):
+    return max(-epoch["validation_error"] for epoch in fitted.predictor_.history)
 
 
 class Spy:
@@ -64,15 +71,20 @@ def test_the_eval_set_is_what_is_scored(classifier):
 )
 def test_the_model_kept_has_the_best_score_of_any_epoch(estimator, target, scoring):
     fitted = having(estimator, scoring=scoring).fit(X, target(TRAIN), eval_set=[(LATER, target(TEST))])
-    best = max(-epoch["validation_error"] for epoch in fitted.predictor_.history)
-    assert metrics.get_scorer(scoring)(fitted, LATER, target(TEST)) == pytest.approx(best, rel=1e-4)
+    assert metrics.get_scorer(scoring)(fitted, LATER, target(TEST)) == pytest.approx(best_score(fitted), rel=1e-4)
 
 
 def test_a_scorer_may_predict_some_of_its_rows_but_no_others():
     def in_oslo(estimator, X, y):
         return estimator.score(X[X["city"] == "Oslo"], y[X["city"] == "Oslo"])
 
-    assert having(REGRESSOR, scoring=in_oslo).fit(X, TRAIN["price"]).score(LATER, TEST["price"]) > 0.9
+    def of_large_flats(estimator, X, y):
+        return estimator.score(X[X[:, 0] > 60], y[X[:, 0] > 60])
+
+    for scoring, form in ((in_oslo, lambda table: table), (of_large_flats, lambda table: table[["size"]].to_numpy())):
+        later = form(LATER), TEST["price"]
+        fitted = having(REGRESSOR, scoring=scoring).fit(form(X), TRAIN["price"], eval_set=later)
+        assert scoring(fitted, *later) == pytest.approx(best_score(fitted), rel=1e-4)
     with pytest.raises(ValueError, match="only the X that the scorer is given"):
         having(REGRESSOR, scoring=lambda model, X, y: model.score(X.assign(size=0), y)).fit(X, TRAIN["price"])
 
@@ -134,6 +146,7 @@ def test_several_labels_come_back_as_they_were_spelt(spell):
         (having(REGRESSOR, loss="huber"), TRAIN["price"], {}, "loss must be one of"),
         (having(REGRESSOR, loss="quantile", quantile=90), TRAIN["price"], {}, "quantile must be above 0 and below 1"),
         (having(REGRESSOR, loss="poisson"), TRAIN["price"] - 2000, {}, "at least 0"),
+        (having(REGRESSOR, loss="poisson"), TRAIN["price"] * 0, {}, "some target above 0"),
         (having(REGRESSOR, scoring="roc_auc"), TRAIN["price"], {}, "roc_auc cannot score"),
         (having(CLASSIFIER, scoring="auc"), TRAIN["label"], {}, "nearest are roc_auc"),
         (having(CLASSIFIER, scoring=metrics.f1_score), TRAIN["label"], {}, r"make_scorer\(f1_score\)"),
@@ -163,6 +176,16 @@ def test_a_search_routes_groups_through_a_pipeline():
         grid = {"neuralforestclassifier__scoring": [None, "roc_auc"]}
         search = GridSearchCV(make_pipeline(StandardScaler(), model), grid, cv=GroupKFold(2), error_score="raise")
         assert search.fit(X[["size"]], X["size"] > 60, groups=np.arange(len(X)) // 5).best_score_ > 0.9
+
+
+def test_several_labels_can_be_cross_validated():
+    probabilities = cross_val_predict(CLASSIFIER, X, two_labels(TRAIN), cv=2, method="predict_proba")
+    assert metrics.roc_auc_score(two_labels(TRAIN), probabilities) > 0.9
+
+
+def test_a_notebook_shows_an_estimator_without_working_out_its_importances():
+    fitted = clone(REGRESSOR).fit(X, TRAIN["price"])
+    assert fitted._repr_html_() and "importances" not in vars(fitted.predictor_)
 
 
 def second_class(raw):
@@ -207,3 +230,21 @@ def test_only_a_fitted_model_of_a_table_has_importances():
     assert not hasattr(fitted, "feature_importances_") and not hasattr(NeuralForestClassifier(), "baseline_")
     with pytest.raises(ValueError, match="signals or images"):
         fitted.explain(images.inputs)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"loss": "huber"}, {"quantile": 1.5}, {"target_deviation": [1.0, 2.0]}, {"multilabel": True}], ids=str
+)
+def test_a_saved_model_with_impossible_aims_is_refused(changes, tmp_path):
+    clone(REGRESSOR).fit(X, TRAIN["price"]).predictor_.save(tmp_path)
+    saved = json.loads((tmp_path / "model.json").read_bytes())
+    for part in (saved["encoder"], saved["task"]):
+        part.update({name: value for name, value in changes.items() if name in part})
+    (tmp_path / "model.json").write_text(json.dumps(saved))
+    with pytest.raises(ValueError, match="does not describe its model"):
+        Predictor.load(tmp_path)
+
+
+def test_a_model_of_an_earlier_format_says_why_it_has_no_explanations():
+    with pytest.raises(ValueError, match="train it again"):
+        Predictor.load(Path(__file__).parent / "training/saved/v1-forest-classes").explain(LATER)

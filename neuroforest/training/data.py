@@ -158,3 +158,8 @@ def as_float(x: Tensor) -> Tensor:
 
 def take_rows(inputs: Inputs, index: np.ndarray | slice) -> Inputs:
     return inputs.iloc[index] if isinstance(inputs, pd.DataFrame) else inputs[index]
+
+
+def row_hashes(inputs: Inputs) -> np.ndarray:
+    table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))
+    return pd.util.hash_pandas_object(table, index=False).to_numpy()

@@ -164,6 +164,8 @@ class Encoder:
         weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
         if dataset.class_weights and self.classes:
             weights = weights * np.array([dataset.class_weights.get(label, 1.0) for label in self.classes])[y.numpy()]
+        if not weights.any():
+            raise ValueError("every row is of a class whose weight is 0")
         return Rows(x, y, torch.tensor(weights / weights.mean(), dtype=torch.float32), x.device)
 
     def encode_targets(self, targets: np.ndarray) -> torch.Tensor:
@@ -293,6 +295,8 @@ def _target_scale(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     if dataset.loss == "squared_error":
         centre, spread = targets.mean(axis=0), targets.std(axis=0)
     elif dataset.loss == "poisson":
+        if not targets.any(axis=0).all():
+            raise ValueError("the poisson loss needs some target above 0")
         centre, spread = np.zeros(targets.shape[1:]), targets.mean(axis=0)
     else:  # outliers, which these losses are chosen for, would leave the other rows no range
         centre = np.median(targets, axis=0)

@@ -76,7 +76,7 @@ class Background:
 
 
 def _made_up(x: np.ndarray, draws: int, count: int, column_of: np.ndarray) -> np.ndarray:
-    """Rows [draws, count, F] whose columns each hold their evenly spaced quantiles in `x`, which is sorted by prediction.
+    """Rows [draws, count, F] whose columns hold their evenly spaced quantiles in `x`, which is sorted by prediction.
 
     Each cell takes its rank from another row of much the same prediction, so columns that matter stay correlated.
     """

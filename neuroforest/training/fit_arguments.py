@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from neuroforest.training.columns import FEW_ROWS
-from neuroforest.training.data import Dataset
+from neuroforest.training.data import Dataset, row_hashes
 
 MOST_REPEATS = 10  # whole-number weights that average more than this weigh the loss instead
 
@@ -56,9 +56,6 @@ def weighted(dataset: Dataset, sample_weight: Any) -> Dataset:
 
 def in_canonical_order(dataset: Dataset) -> Dataset:
     """Sorted by content, so that the order of the rows does not change the model."""
-    inputs = dataset.inputs
-    table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))
-    hashes = pd.util.hash_pandas_object(table, index=False).to_numpy()
     labels = [pd.factorize(each, sort=True)[0] for each in dataset.targets.reshape(len(dataset), -1).T]
     ties = [each for each in (dataset.groups, dataset.weights) if each is not None]
-    return dataset.take(np.lexsort((*ties, *labels, hashes)))
+    return dataset.take(np.lexsort((*ties, *labels, row_hashes(dataset.inputs))))

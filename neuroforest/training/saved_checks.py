@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from neuroforest.training.data import Task
+from neuroforest.training.data import LOSSES, Task
 from neuroforest.training.encoding import Encoder
 from neuroforest.training.recipes.base import Recipe
 
@@ -20,6 +21,12 @@ MOST_ACTIVATIONS = 2**28  # of the one row that GrCAN sends through its convolut
 
 def check_encoder(encoder: Encoder, task: Task) -> None:
     _check_numbers(encoder)
+    if encoder.loss not in LOSSES or not 0 < encoder.quantile < 1:
+        raise ValueError(f"there is no loss {encoder.loss!r} with a quantile of {encoder.quantile}")
+    if np.shape(encoder.target_mean) != np.shape(encoder.target_deviation):
+        raise ValueError("its targets' means and deviations differ in number")
+    if encoder.multilabel and any(len(values) != 2 for values in encoder.classes or [[]]):
+        raise ValueError("each of its labels needs two values")
     if (own := encoder.task(task.rows)) != task:
         raise ValueError(f"its encoder gives {own}, and its model takes {task}")
 

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
 from torch import Tensor
 
-from neuroforest.training.data import Dataset, Inputs, take_rows
+from neuroforest.training.data import Dataset, Inputs, row_hashes
 from neuroforest.training.encoding import Encoder
 
 Scoring: TypeAlias = str | Callable[..., float]
@@ -35,7 +35,7 @@ class Scorer:
     def error(self, predictions: Tensor) -> float:
         """The score negated, so that less is better. `predictions` [N, outputs] are as `Objective.link` gives them."""
         dataset, encoder = self.dataset, self.encoder
-        inputs = dataset.inputs.reset_index(drop=True) if isinstance(dataset.inputs, pd.DataFrame) else dataset.inputs
+        inputs = _as_given(dataset.inputs)
         model = (_Values if dataset.regression else _Probabilities)(
             inputs, encoder.decode(predictions.detach().cpu()), encoder
         )
@@ -58,7 +58,10 @@ class Scorer:
                 f"scoring={scoring_name(self.scoring)} cannot score the validation rows: {error}"
             ) from error
         if not math.isfinite(score):
-            raise ValueError(f"scoring={scoring_name(self.scoring)} is {score} on {len(dataset):,} validation rows")
+            raise ValueError(
+                f"scoring={scoring_name(self.scoring)} is {score} on the {len(dataset):,} validation rows. "
+                "They may be too few, or lack a class: hold out more, or give an eval set"
+            )
         return -score
 
 
@@ -80,6 +83,14 @@ def scoring_name(scoring: Scoring) -> str:
     return getattr(scoring, "__name__", type(scoring).__name__)
 
 
+def _as_given(inputs: Inputs) -> Inputs:
+    """A table whose columns were only numbered was a matrix."""
+    if not isinstance(inputs, pd.DataFrame):
+        return inputs
+    is_matrix = inputs.columns.tolist() == list(map(str, range(inputs.shape[1])))
+    return inputs.to_numpy() if is_matrix else inputs.reset_index(drop=True)
+
+
 def _takes_weights(scorer: Callable[..., float]) -> bool:
     return "sample_weight" in signature(getattr(scorer, "_score_func", scorer)).parameters
 
@@ -96,10 +107,11 @@ class _Predicted(BaseEstimator):
     def _outputs_for(self, X: Any) -> np.ndarray:
         if X is self.inputs:
             return self.outputs
-        is_part = isinstance(X, pd.DataFrame) and X.index.isin(range(len(self.outputs))).all()
-        if is_part and X.equals(take_rows(self.inputs, rows := X.index.to_numpy())):
-            return self.outputs[rows]
-        raise ValueError("in training, the estimator predicts only the X that the scorer is given, or some of its rows")
+        places = dict(zip(row_hashes(self.inputs), range(len(self.outputs))))
+        rows = [places.get(each, -1) for each in row_hashes(X)]
+        if -1 in rows:
+            raise ValueError("in training, it predicts only the X that the scorer is given, or some of its rows")
+        return self.outputs[rows]
 
 
 class _Values(RegressorMixin, _Predicted):
@@ -109,10 +121,10 @@ class _Values(RegressorMixin, _Predicted):
 
 class _Probabilities(ClassifierMixin, _Predicted):
     @property
-    def classes_(self) -> Any:
+    def classes_(self) -> np.ndarray:
         classes = self.encoder.classes or []
         if self.encoder.multilabel:
-            return [np.arange(2)] * len(classes)
+            return np.tile([0, 1], (len(classes), 1))
         return np.arange(len(classes)) if self.numbered else np.sort(classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
