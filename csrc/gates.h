@@ -22,22 +22,24 @@ struct GateRecord {
   Gate gate;
   const char* name;
   bool hard;
+  bool saturates;  // one side gets exactly 0 at modest logits, so that the CPU kernels may skip it
 };
 
 // As in neuroforest/backends/gates.py, with which casters.h compares them.
 // clang-format off
 constexpr GateRecord kGates[] = {
-    {Gate::kSigmoid, "sigmoid", false},
-    {Gate::kSmoothstep, "smoothstep", false},
-    {Gate::kEntmoid15, "entmoid15", false},
-    {Gate::kHard, "hard", true},
-    {Gate::kHardSoftsign, "hard_softsign", true},
-    {Gate::kSparsemoid, "sparsemoid", false},
+    {Gate::kSigmoid, "sigmoid", false, false},
+    {Gate::kSmoothstep, "smoothstep", false, true},
+    {Gate::kEntmoid15, "entmoid15", false, true},
+    {Gate::kHard, "hard", true, true},
+    {Gate::kHardSoftsign, "hard_softsign", true, true},
+    {Gate::kSparsemoid, "sparsemoid", false, true},
 };
 // clang-format on
 constexpr int kGateCount = sizeof(kGates) / sizeof(GateRecord);
 
 constexpr bool is_hard(Gate gate) { return kGates[int(gate)].hard; }
+constexpr bool saturates(Gate gate) { return kGates[int(gate)].saturates; }
 
 template <Gate kGate>
 struct GateTag {

@@ -9,6 +9,7 @@ set(HOST_SOURCES
     plan.cpp
     routing_bindings.cpp
     run.cpp
+    skipping.cpp
     strategy.cpp)
 set(KERNEL_SOURCES
     kernels/across_trees.cpp
@@ -17,6 +18,7 @@ set(KERNEL_SOURCES
     kernels/axis_soft.cpp
     kernels/backward.cpp
     kernels/entmax.cpp
+    kernels/factored.cpp
     kernels/forward.cpp
     kernels/grouped.cpp
     kernels/lanewise.cpp
@@ -24,8 +26,10 @@ set(KERNEL_SOURCES
     kernels/one_path.cpp
     kernels/panels.cpp
     kernels/products.cpp
+    kernels/reached.cpp
     kernels/table.cpp
     kernels/transpose.cpp
+    kernels/visits.cpp
     kernels/walk.cpp)
 
 pybind11_add_module(_neuroforest_cpu NO_EXTRAS ${HOST_SOURCES})
@@ -39,7 +43,8 @@ endif()
 
 # A gate is a long chain of dependent steps. Only with these does GCC interleave several on x86.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(kernels/axis_soft.cpp kernels/walk.cpp PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+  set_source_files_properties(kernels/axis_soft.cpp kernels/factored.cpp kernels/walk.cpp
+                              PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
 
 # Compiles the kernels for one instruction set, in float and in double, each in a namespace of its own.

@@ -85,6 +85,7 @@ struct TaskMemory {
   T* leaves;        // leaf of a step
   T* tree_weights;  // tree of a step
   T* output;        // output column of a span
+  T* pool;          // in place of them all, in a strategy without tiles: see pools.h
 };
 
 // Some rows through some trees. Pointers to tensors with rows start at the task's first row.

@@ -5,12 +5,17 @@
 
 #include "casters.h"
 #include "isa.h"
+#include "rules.h"
 #include "run.h"
+#include "skipping.h"
 
 namespace pybind11::detail {
 
 template <>
 struct type_caster<nf::Splits> : nf::EnumCaster<nf::Splits> {};
+
+template <>
+struct type_caster<nf::Skipping> : nf::EnumCaster<nf::Skipping> {};
 
 template <>
 struct type_caster<nf::Forest>
@@ -38,6 +43,10 @@ const char* name_of(Strategy strategy) {
       return "across trees";
     case Strategy::kOnePath:
       return "one path";
+    case Strategy::kFactored:
+      return "factored";
+    case Strategy::kReached:
+      return "reached nodes";
   }
   throw std::logic_error("unknown strategy");
 }
@@ -45,21 +54,31 @@ const char* name_of(Strategy strategy) {
 void trace(const Plan& plan) {
   using std::to_string;
   tracer.note_tier(name_of(plan.strategy));
+  std::string tiles =
+      ", in tiles of " + to_string(plan.tiling.rows) + " rows and " + to_string(plan.tiling.step_trees) + " trees";
   tracer.note_launch(to_string(plan.row_groups) + " x " + to_string(plan.tree_groups) + " tasks of " +
-                     to_string(plan.group_rows) + " rows, in tiles of " + to_string(plan.tiling.rows) + " rows and " +
-                     to_string(plan.tiling.step_trees) + " trees");
+                     to_string(plan.group_rows) + " rows" + (plan.tiling.stride ? tiles : ""));
 }
 
+// Returns whether it skipped the nodes that no row reaches, and so left `kept` alone.
 template <class T>
-void run(const Forest& forest, Pass pass, const Buffers& values, const Buffers& grads, Buffer kept, Scratch& scratch,
-         Launch launch) {
-  if (forest.rows == 0) return;
+bool run(const Forest& given, Pass pass, const Buffers& values, const Buffers& grads, Buffer kept, Skipping skipping,
+         Scratch& scratch, Launch launch) {
+  if (given.rows == 0) return false;
+  const Forest forest = reshaped(given);
   const Kernels<T>& kernels = kernels_for<T>(Isa(launch.first));
-  ForestRun<T> run(reshaped(forest), pass, to_tensors<T>(values), to_tensors<T>(grads), kept.as<T>(), launch.second);
-  if (tracer.note_launch) trace(run.plan());
-  void* workspace = scratch.take<char>(run.workspace_bytes());
-  pybind11::gil_scoped_release release;
-  run.run(kernels, workspace);
+  auto attempt = [&](Strategy strategy) {
+    ForestRun<T> run(forest, pass, strategy, to_tensors<T>(values), to_tensors<T>(grads), kept.as<T>(), launch.second);
+    void* workspace = scratch.take<char>(run.workspace_bytes());
+    pybind11::gil_scoped_release release;
+    if (strategy == Strategy::kReached && !should_skip(run, skipping, kernels, workspace)) return false;
+    if (tracer.note_launch) trace(run.plan());
+    run.run(kernels, workspace);
+    return true;
+  };
+  if (may_skip(forest, pass, skipping, sizeof(T), launch.second) && attempt(Strategy::kReached)) return true;
+  attempt(choose_strategy(forest, pass, rules::kCacheLine / sizeof(T)));
+  return false;
 }
 
 bool is_double(const Buffers& values) { return values.front().dtype == DType::kFloat64; }
@@ -68,14 +87,16 @@ int64_t kept_size(const Forest& forest, int64_t element_size) {
   return forest.trees() * forest.logits() * kept_stride(forest, element_size);
 }
 
-void forward(const Forest& forest, const Buffers& values, Buffer kept, bool inference, Scratch scratch, Launch launch) {
+bool forward(const Forest& forest, const Buffers& values, Buffer kept, bool inference, Skipping skipping,
+             Scratch scratch, Launch launch) {
   Pass pass = inference ? Pass::kInference : Pass::kForward;
-  (is_double(values) ? run<double> : run<float>)(forest, pass, values, {}, kept, scratch, launch);
+  return (is_double(values) ? run<double> : run<float>)(forest, pass, values, {}, kept, skipping, scratch, launch);
 }
 
-void backward(const Forest& forest, const Buffers& values, const Buffers& grads, Buffer kept, Scratch scratch,
-              Launch launch) {
-  (is_double(values) ? run<double> : run<float>)(forest, Pass::kBackward, values, grads, kept, scratch, launch);
+void backward(const Forest& forest, const Buffers& values, const Buffers& grads, Buffer kept, Skipping skipping,
+              Scratch scratch, Launch launch) {
+  (is_double(values) ? run<double> : run<float>)(forest, Pass::kBackward, values, grads, kept, skipping, scratch,
+                                                 launch);
 }
 
 template <class T>

@@ -20,6 +20,12 @@ struct Kernels {
   void (*one_path)(const Task<T>&);
   void (*leaf_index)(const Task<T>&, int64_t*);
   void (*entmax)(const EntmaxTask<T>&);
+  void (*factored_forward)(const Task<T>&);
+  void (*factored_backward)(const Task<T>&);
+  void (*reached_forward)(const Task<T>&);
+  void (*reached_backward)(const Task<T>&);
+  bool (*reaches_at_most)(const Task<T>&, bool, int64_t, int64_t);
+  bool (*is_finite)(const T*, int64_t);
   void (*grouped_output)(const GroupedTask<T>&);
   void (*grouped_rows_grad)(const GroupedTask<T>&);
   void (*grouped_parameter_grad)(const GroupedTask<T>&);

@@ -14,14 +14,14 @@ int64_t spread(int64_t lines) { return lines > kTileLines ? lines | 1 : lines; }
 
 class Planner {
  public:
-  Planner(const Forest& forest, Pass pass, SharedSums sums, int64_t element_size)
+  Planner(const Forest& forest, Pass pass, Strategy strategy, SharedSums sums, int64_t element_size)
       : forest_(forest),
         pass_(pass),
         sums_(sums),
         element_size_(element_size),
         lanes_(kCacheLine / element_size),
         width_(product_width(forest)),
-        strategy_(choose_strategy(forest, pass, lanes_)) {}
+        strategy_(strategy) {}
 
   Plan grid(int64_t row_groups, int64_t tree_groups) const {
     int64_t widest = tile_lines() * lanes_;
@@ -37,7 +37,9 @@ class Planner {
     bool long_sum = forest_.rows > kMaxGroupRows * row_groups;
     bool room = row_groups * sums_.parameters * element_size_ <= kMaxPartialBytes;
     int64_t copies = long_sum && room ? row_groups : row_groups - 1;
-    return {strategy_, tiling(std::min(widest, group_rows)), group_rows, row_groups, tree_groups, copies};
+    Plan plan{strategy_, tiling(std::min(widest, group_rows)), group_rows, row_groups, tree_groups, copies};
+    plan.cost = cost(plan);
+    return plan;
   }
 
   bool fits(const Plan& plan) const {
@@ -47,20 +49,20 @@ class Planner {
     return partials * element_size_ <= kMaxPartialBytes && scratch * element_size_ <= kMaxScratchBytes;
   }
 
-  // Of the thread with the most work.
+ private:
   double cost(const Plan& plan) const {
     int64_t rows = std::min(forest_.rows, ceil_div(forest_.rows, plan.wave_rows()) * plan.group_rows);
     double trees = ceil_div(forest_.trees(), plan.tree_groups);
+    if (strategy_ == Strategy::kFactored) trees = round_up(trees, lanes_) * filled_lanes(forest_, lanes_);
     double work =
         trees * tree_cost(forest_, strategy_, rows, lanes_) * (pass_ == Pass::kBackward ? kBackwardPasses : 1);
     double reads = rows * (forest_.features + sums_.per_row);
-    if (strategy_ != Strategy::kOnePath) reads += trees * forest_.leaves() * width_;
+    if (strategy_ != Strategy::kOnePath && strategy_ != Strategy::kReached) reads += trees * forest_.leaves() * width_;
     double partials = double(plan.row_groups - 1) * sums_.parameters;
     partials += double(plan.tree_groups - 1) * forest_.rows * sums_.per_row;
     return work + kMemoryCost * (reads + 2 * partials / plan.tasks()) + (plan.tasks() > 1 ? kThreadCost : 0);
   }
 
- private:
   int64_t tile_lines() const {
     int64_t lines = kTileLines;
     if (width_ >= kWideProduct) {
@@ -86,7 +88,8 @@ class Planner {
   }
 
   Tiling tiling(int64_t rows) const {
-    if (strategy_ == Strategy::kOnePath) return {};
+    if (strategy_ == Strategy::kOnePath || strategy_ == Strategy::kReached) return {};
+    if (strategy_ == Strategy::kFactored) return {std::min(forest_.rows, kFactoredChunkRows), 0, 0, 0};
     if (strategy_ == Strategy::kAcrossTrees) return {forest_.rows, spread(forest_.rows) * lanes_, 1, 1};
     return {rows, spread(rows / lanes_) * lanes_, step_trees(), span_trees()};
   }
@@ -102,16 +105,16 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Forest& forest, Pass pass, SharedSums sums, int64_t element_size, int threads) {
-  Planner planner(forest, pass, sums, element_size);
+Plan make_plan(const Forest& forest, Pass pass, Strategy strategy, SharedSums sums, int64_t element_size, int threads) {
+  Planner planner(forest, pass, strategy, sums, element_size);
   Plan best = planner.grid(1, 1);
-  if (planner.cost(best) <= kThreadCost) return best;
+  if (best.cost <= kThreadCost) return best;
   for (int64_t row_groups = 1; row_groups <= threads; row_groups++) {
     // Of the grids with equally many tree groups, only the one with the most row groups is worth weighing.
     row_groups = threads / (threads / row_groups);
     Plan plan = planner.grid(row_groups, std::min(threads / row_groups, forest.trees()));
     while (plan.tree_groups > 1 && !planner.fits(plan)) plan = planner.grid(row_groups, plan.tree_groups / 2);
-    if (planner.fits(plan) && planner.cost(plan) < planner.cost(best)) best = plan;
+    if (planner.fits(plan) && plan.cost < best.cost) best = plan;
   }
   return best;
 }

@@ -21,6 +21,7 @@ struct Plan {
   int64_t tree_groups;
   // Spare copies of the parameter gradients: one per row group after the first, and perhaps one for it too.
   int64_t parameter_copies;
+  double cost = 0;  // to the thread with the most work
 
   int64_t tasks() const { return row_groups * tree_groups; }
   int64_t wave_rows() const { return row_groups * group_rows; }
@@ -29,7 +30,7 @@ struct Plan {
 // The same call in the shape that runs fastest.
 Forest reshaped(Forest forest);
 
-Plan make_plan(const Forest& forest, Pass pass, SharedSums sums, int64_t element_size, int threads);
+Plan make_plan(const Forest& forest, Pass pass, Strategy strategy, SharedSums sums, int64_t element_size, int threads);
 
 // The line length with which forward should keep every logit for backward, or 0 if backward should recompute.
 int64_t kept_stride(const Forest& forest, int64_t element_size);

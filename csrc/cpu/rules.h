@@ -48,15 +48,48 @@ constexpr int64_t kMaxGroupRows = 16384;
 constexpr int64_t kKeptBytesPerFeature = 64 * kKiB;
 constexpr int64_t kMaxKeptBytes = 64 * kMiB;
 
+// Factored oblivious trees. A block of rows has its gates worked out together, and a chunk shares transposed leaves.
+constexpr int kLowerLevels = 3;
+constexpr int kMostUpperLevels = 7;
+constexpr int kMostInterleaved = 10;           // levels, or outputs
+constexpr int64_t kMostFactoredLeaves = 4096;  // times outputs
+constexpr int64_t kFactoredBlockRows = 8;
+constexpr int64_t kFactoredChunkRows = 256;
+
+// Skipping. Pairs of a row and a tree go down in batches, whose visits fill lists.
+constexpr int64_t kFirstPairs = 16;
+constexpr int64_t kMostPairs = 128;
+constexpr int64_t kFewestVisits = 8192;
+constexpr int64_t kMostPlaces = 1 << 30;  // leaves in all trees, which the lists number in 32 bits
+// With soft gates, a sample of the pairs tells whether to skip. It may cost this share of the dense call.
+constexpr double kProbeShare = 0.02;
+constexpr double kColdVisits = 1.5;  // a visit of the sample, which finds less in the cache, in other visits
+constexpr int64_t kPairsPerSample = 64;
+constexpr int64_t kFewestSamples = 16;
+constexpr int64_t kMostSamples = 256;
+// Skipping must promise to cost at most this share, since neither the sample nor the costs are exact.
+constexpr double kSkipMargin = 0.8;
+constexpr double kUsualPaths = 4;  // in a tree, for sharing out the work before the sample is taken
+constexpr int64_t kScanGrain = 1 << 17;
+
 // Costs, in multiply-adds of a large product.
 constexpr double kGateCost = 16;
-constexpr double kLineCost = 4;        // per lane, of a product's loads and stores for one line of a tile
-constexpr double kMemoryCost = 16;     // of an element that is read from memory or summed
-constexpr double kTransposeCost = 8;   // of an element
-constexpr double kLoneTermCost = 3;    // of a multiply-add that loads both of its factors
-constexpr double kTurnCost = 200;      // of a level on one path, beside its dot product
-constexpr double kThreadCost = 3e5;    // of waking the team
-constexpr double kBackwardPasses = 3;  // of a backward pass, in forward passes
+constexpr double kLineCost = 4;            // per lane, of a product's loads and stores for one line of a tile
+constexpr double kMemoryCost = 16;         // of an element that is read from memory or summed
+constexpr double kTransposeCost = 8;       // of an element
+constexpr double kLoneTermCost = 3;        // of a multiply-add that loads both of its factors
+constexpr double kTurnCost = 200;          // of a level on one path, beside its dot product
+constexpr double kThreadCost = 3e5;        // of waking the team
+constexpr double kBackwardPasses = 3;      // of a backward pass, in forward passes
+constexpr double kDenseStepPasses = 3.8;   // of forward and backward together
+constexpr double kFactoredTermCost = 1.3;  // of a leaf's value in a factored tree
+constexpr double kFactoredRowCost = 100;   // of a row there, beside its leaves and gates
+constexpr double kVisitCost = 220;         // of a row at a node or a leaf, when nodes are skipped
+constexpr double kUpdateCost = 200;        // of adding a line to a sum there
+constexpr double kPickedTermCost = 5;      // of each term in either
+constexpr double kHardNodeCost = 900;      // of a node on a hard path in backward, whose sums are short and irregular
+constexpr double kScanCost = 6;            // of looking whether an element is finite
+constexpr double kSkipSetupCost = 2e5;     // of a plan and its memory
 
 // Costs, in vector multiply-adds, of a product whose terms lie across the lanes.
 constexpr double kDotVectorCost = 1.5;

@@ -1,11 +1,11 @@
 #include "run.h"
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include "huge_pages.h"
 #include "parallel.h"
+#include "pools.h"
 #include "rules.h"
 
 namespace nf {
@@ -13,20 +13,6 @@ namespace {
 
 using rules::kCacheLine;
 using rules::kSumGrain;
-
-template <class T>
-struct Parameter {
-  T* Tensors<T>::* member;
-  int64_t size;
-};
-
-template <class T>
-std::array<Parameter<T>, 3> parameters(const Forest& forest) {
-  int64_t nodes = forest.trees() * forest.logits();
-  return {{{&Tensors<T>::weight, nodes * forest.features},
-           {&Tensors<T>::bias, nodes},
-           {&Tensors<T>::leaves, forest.trees() * forest.leaves() * forest.outputs}}};
-}
 
 template <class T>
 SharedSums shared_sums(const Forest& forest, Pass pass, const Tensors<T>& grads) {
@@ -48,9 +34,17 @@ template <class T>
 auto kernel_for(const Kernels<T>& kernels, Strategy strategy, Pass pass) {
   bool backward = pass == Pass::kBackward;
   if (strategy == Strategy::kOnePath) return kernels.one_path;
+  if (strategy == Strategy::kReached) return backward ? kernels.reached_backward : kernels.reached_forward;
+  if (strategy == Strategy::kFactored) return backward ? kernels.factored_backward : kernels.factored_forward;
   if (strategy == Strategy::kAcrossTrees)
     return backward ? kernels.across_trees_backward : kernels.across_trees_forward;
   return backward ? kernels.backward : kernels.forward;
+}
+
+// In cache lines, each of which holds a vector of any instruction set.
+int64_t pool_lines(const Forest& forest, const Plan& plan, int64_t lanes) {
+  if (plan.strategy == Strategy::kReached) return kVisitFields * visit_capacity(forest) / lanes;
+  return plan.strategy == Strategy::kFactored ? FactoredMemory(forest, plan.tiling.rows).vectors : 0;
 }
 
 template <class T>
@@ -92,8 +86,8 @@ struct ForestRun<T>::Workspace {
 };
 
 template <class T>
-ForestRun<T>::ForestRun(const Forest& forest, Pass pass, const Tensors<T>& values, const Tensors<T>& grads, T* kept,
-                        int threads)
+ForestRun<T>::ForestRun(const Forest& forest, Pass pass, Strategy strategy, const Tensors<T>& values,
+                        const Tensors<T>& grads, T* kept, int threads)
     : forest_(forest),
       pass_(pass),
       values_(values),
@@ -102,12 +96,13 @@ ForestRun<T>::ForestRun(const Forest& forest, Pass pass, const Tensors<T>& value
       kept_stride_(kept_stride(forest, sizeof(T))),
       threads_(threads),
       sums_(shared_sums(forest, pass, grads)),
-      plan_(make_plan(forest, pass, sums_, sizeof(T), threads)) {}
+      plan_(make_plan(forest, pass, strategy, sums_, sizeof(T), threads)) {}
 
 template <class T>
 typename ForestRun<T>::Workspace ForestRun<T>::carve(Arena& arena) const {
   auto tile = [&](int64_t lines) { return arena.take(lines * plan_.tiling.stride); };
   int64_t trees = plan_.tiling.step_trees;
+  int64_t lanes = kCacheLine / sizeof(T);
   Workspace workspace;
   for (int64_t task = 0; task < plan_.tasks(); task++) {
     TaskMemory<T>& scratch = workspace.scratch.emplace_back();
@@ -117,6 +112,7 @@ typename ForestRun<T>::Workspace ForestRun<T>::carve(Arena& arena) const {
     scratch.leaves = tile(trees * forest_.leaves());
     scratch.tree_weights = tile(trees);
     scratch.output = tile(forest_.mixes ? plan_.tiling.span_trees * forest_.outputs : 0);
+    scratch.pool = arena.take(pool_lines(forest_, plan_, lanes) * lanes);
   }
   for (int64_t group = 1; group < plan_.tree_groups && sums_.per_row > 0; group++) {
     workspace.row_partials.push_back(arena.take(plan_.wave_rows() * sums_.per_row));
@@ -200,13 +196,27 @@ void ForestRun<T>::run(const Kernels<T>& kernels, void* memory) const {
   Workspace workspace = carve(arena);
   for (int64_t first = 0; first < forest_.rows; first += plan_.wave_rows()) {
     Range wave = Range{0, forest_.rows}.take(first, plan_.wave_rows());
-    int64_t tasks = ceil_div(wave.size(), plan_.group_rows) * plan_.tree_groups;
-    parallel_for(tasks, threads_, [&](int64_t task) {
-      [[maybe_unused]] FlushDenormals flush;
-      kernel(make_task(workspace, wave, task / plan_.tree_groups, task % plan_.tree_groups));
-    });
+    run_wave(workspace, wave, kernel);
     add_partials(workspace, wave);
   }
+}
+
+template <class T>
+void ForestRun<T>::for_tasks(void* memory, const Kernel& look) const {
+  Arena arena(memory);
+  Workspace workspace = carve(arena);
+  for (int64_t first = 0; first < forest_.rows; first += plan_.wave_rows()) {
+    run_wave(workspace, Range{0, forest_.rows}.take(first, plan_.wave_rows()), look);
+  }
+}
+
+template <class T>
+void ForestRun<T>::run_wave(const Workspace& workspace, Range wave, const Kernel& kernel) const {
+  int64_t tasks = ceil_div(wave.size(), plan_.group_rows) * plan_.tree_groups;
+  parallel_for(tasks, threads_, [&](int64_t task) {
+    [[maybe_unused]] FlushDenormals flush;
+    kernel(make_task(workspace, wave, task / plan_.tree_groups, task % plan_.tree_groups));
+  });
 }
 
 template <class T>

@@ -24,12 +24,24 @@ double across_rows_cost(const Forest& forest, int64_t rows, int64_t lanes) {
 
 double across_trees_cost(const Forest& forest, int64_t rows, int64_t lanes) {
   double width = product_width(forest) + 1;
-  double unfilled = double(round_up(forest.trees_per_head, lanes)) / forest.trees_per_head;
-  return unfilled * forest.leaves() * (width * kTransposeCost + rows * (width * kLoneTermCost + kGateCost));
+  double per_leaf = width * kTransposeCost + rows * (width * kLoneTermCost + kGateCost);
+  return forest.leaves() * per_leaf / filled_lanes(forest, lanes);
 }
 
 double one_path_cost(const Forest& forest, int64_t rows) {
   return rows * ((forest.depth * forest.features + forest.outputs) * kLoneTermCost + (forest.depth + 1) * kTurnCost);
+}
+
+double factored_cost(const Forest& forest, int64_t rows, int64_t lanes) {
+  double size = forest.leaves() * forest.outputs;
+  double per_row = kFactoredTermCost * size + forest.depth * kGateCost + kFactoredRowCost;
+  return (size * kTransposeCost + rows * per_row) / filled_lanes(forest, lanes);
+}
+
+bool fits_factored(const Forest& forest) {
+  return forest.splits == Splits::kOblivious && forest.depth >= kLowerLevels &&
+         forest.depth <= kLowerLevels + kMostUpperLevels && forest.outputs <= kMostInterleaved &&
+         forest.leaves() * forest.outputs <= kMostFactoredLeaves;
 }
 
 bool fits_across_trees(const Forest& forest, int64_t lanes) {
@@ -39,7 +51,12 @@ bool fits_across_trees(const Forest& forest, int64_t lanes) {
 
 }  // namespace
 
+double visit_cost(int64_t width, int64_t lanes) { return kVisitCost + kPickedTermCost * round_up(width, lanes); }
+double update_cost(int64_t width, int64_t lanes) { return kUpdateCost + kPickedTermCost * round_up(width, lanes); }
+
 double tree_cost(const Forest& forest, Strategy strategy, int64_t rows, int64_t lanes) {
+  if (strategy == Strategy::kFactored) return factored_cost(forest, rows, lanes);
+  if (strategy == Strategy::kReached) return rows * kUsualPaths * forest.depth * visit_cost(forest.features, lanes);
   if (strategy == Strategy::kOnePath) return one_path_cost(forest, rows);
   return strategy == Strategy::kAcrossTrees ? across_trees_cost(forest, rows, lanes)
                                             : across_rows_cost(forest, rows, lanes);
@@ -51,6 +68,7 @@ Strategy choose_strategy(const Forest& forest, Pass pass, int64_t lanes) {
     if (tree_cost(forest, strategy, forest.rows, lanes) < tree_cost(forest, best, forest.rows, lanes)) best = strategy;
   };
   if (fits_across_trees(forest, lanes)) consider(Strategy::kAcrossTrees);
+  if (fits_factored(forest)) consider(Strategy::kFactored);
   if (pass == Pass::kInference && is_hard(forest.gate) && forest.mixes) consider(Strategy::kOnePath);
   return best;
 }

@@ -70,15 +70,6 @@ void add_leaves(const Task<Real>& task, const Path* paths, int count) {
   }
 }
 
-void clear_output(const Task<Real>& task, Range rows) {
-  const Forest& forest = task.forest;
-  Range columns{0, forest.output_width()};
-  if (forest.per_tree) columns = {forest.output_column(task.trees.begin), forest.output_column(task.trees.end)};
-  for (int64_t row = rows.begin; row < rows.end; row++) {
-    clear(task.values.output + row * forest.output_width() + columns.begin, columns.size());
-  }
-}
-
 // Calls arrive(paths, count) with each batch of paths, once they are at their leaves.
 template <class Arrive>
 void run_block(const Task<Real>& task, Range rows, Arrive arrive) {

@@ -15,6 +15,13 @@ void across_trees_forward(const Task<Real>& task);
 void across_trees_backward(const Task<Real>& task);
 void one_path(const Task<Real>& task);
 void leaf_index(const Task<Real>& task, int64_t* index);
+void factored_forward(const Task<Real>& task);
+void factored_backward(const Task<Real>& task);
+void reached_forward(const Task<Real>& task);
+void reached_backward(const Task<Real>& task);
+// Whether some of the task's (row, tree) pairs make at most so many visits together. `pulls` counts as backward would.
+bool reaches_at_most(const Task<Real>& task, bool pulls, int64_t samples, int64_t most);
+bool is_finite(const Real* values, int64_t count);
 
 void entmax(const EntmaxTask<Real>& task);
 

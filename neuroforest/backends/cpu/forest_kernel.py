@@ -1,6 +1,7 @@
 """The one native forest kernel per direction, in fp32 or fp64. The other side is csrc/cpu/forest_bindings.cpp."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -25,6 +26,29 @@ class Splits(IntEnum):
     AFFINE = 0
     GIVEN = 1
     OBLIVIOUS = 2
+
+
+class Skipping(IntEnum):
+    """When to visit only the nodes that rows reach. As in csrc/cpu/skipping.h."""
+
+    IF_CHEAPER = 0
+    NEVER = 1
+    ALWAYS = 2
+    AS_FORWARD_DID = 3
+
+
+_skipping = Skipping.IF_CHEAPER
+
+
+@contextmanager
+def use_skipping(skipping: Skipping) -> Iterator[None]:
+    """Overrule the costs, in every thread: for tests and benchmarks."""
+    global _skipping
+    previous, _skipping = _skipping, skipping
+    try:
+        yield
+    finally:
+        _skipping = previous
 
 
 class NativeForest(NamedTuple):
@@ -62,8 +86,10 @@ def forward(splits: Splits, inputs: Inputs, call: ForestCall, shape: Sequence[in
     logits = None
     if kept is not None and (size := native.forest_kept_size(forest, first.element_size())):
         logits = first.new_empty(size)
+    if native.forest_forward(forest, (*values, out), logits, kept is None, _skipping, out, launch()):
+        logits = None if kept is None else first.new_empty(0)  # which tells backward that nodes were skipped
+    if kept is not None and logits is not None:
         kept.append(logits)
-    native.forest_forward(forest, (*values, out), logits, kept is None, out, launch())
     return out if inputs.x is first or call.autocast is not None else out.to(inputs.x.dtype)
 
 
@@ -74,7 +100,10 @@ def backward(
     allocate = torch.empty_like if call.rows else torch.zeros_like
     grads = ForestArgs(*[allocate(value) if need else None for value, need in zip(values, needs)])
     forest = native_forest(splits, call, inputs.leaves is not None)
-    native.forest_backward(forest, (*values, None), (*grads, grad), kept[0] if kept else None, grad, launch())
+    logits, skipping = None, _skipping
+    if kept:
+        logits, skipping = (kept[0], Skipping.NEVER) if kept[0].numel() else (None, Skipping.AS_FORWARD_DID)
+    native.forest_backward(forest, (*values, None), (*grads, grad), logits, skipping, grad, launch())
     return grads
 
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import neuroforest
+from neuroforest.backends.cpu import runtime
 
 
 @pytest.fixture(autouse=True)
@@ -10,3 +11,19 @@ def cpu_backend():
     with neuroforest.use_backend("cpu"):
         yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(params=runtime.INSTRUCTION_SETS)
+def each_build(request):
+    if request.param not in runtime.SUPPORTED:
+        pytest.skip(f"this processor lacks {request.param}")
+    with runtime.use_instruction_set(request.param):
+        yield
+
+
+@pytest.fixture
+def poisoned_memory():
+    """In deterministic mode, torch fills fresh memory with NaN."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)

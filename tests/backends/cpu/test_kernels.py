@@ -5,20 +5,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from neuroforest.backends.cpu import runtime
 from neuroforest.backends.gates import GATES
+from tests.backends.cpu.strategies import strategies_of
 from tests.ops.forest.cases import OPS, Case
 
 pytestmark = pytest.mark.usefixtures("each_build")
 DTYPES = (torch.float32, torch.float64)
-
-
-@pytest.fixture(params=runtime.INSTRUCTION_SETS)
-def each_build(request):
-    if request.param not in runtime.SUPPORTED:
-        pytest.skip(f"this processor lacks {request.param}")
-    with runtime.use_instruction_set(request.param):
-        yield
 
 
 def cases(**sizes):
@@ -68,6 +60,30 @@ def test_few_rows(case):
     check_with_inference(case)
 
 
+@pytest.mark.usefixtures("poisoned_memory")
+@pytest.mark.parametrize("depth", range(3, 11))
+def test_factored_oblivious_trees(depth):
+    """Every width that is interleaved, in whole and ragged groups of trees and blocks of rows."""
+    for outputs in {11 - depth, min(depth + 5, 10) if depth < 6 else 1}:
+        for dtype, per_tree in zip(DTYPES * 2, (True, False, False, True)):
+            gate = GATES[(depth + per_tree) % len(GATES)]
+            case = Case("oblivious_forest", 11, 0, 31, depth, outputs, 0, gate, True, depth % 2, per_tree, dtype)
+            with strategies_of() as used:
+                case.check("cpu")
+            assert used == {"factored"}
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("rows", [1, 530])
+@pytest.mark.parametrize("wanted", [None, ["logits"], ["leaves"], ["tree_weights"]], ids=str)
+def test_factored_trees_in_chunks_and_threads(threads, rows, wanted):
+    torch.set_num_threads(threads)
+    case = Case("oblivious_forest", rows, trees=47, depth=4, outputs=3, weighted=True, per_tree=wanted == ["leaves"])
+    with strategies_of() as used:
+        case.check("cpu", wanted=wanted)
+    assert used == {"factored"}
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -93,10 +109,7 @@ def test_one_gradient_alone(rows, wanted):
 
 @pytest.mark.parametrize("rows", [2, 19])
 @pytest.mark.parametrize("gate", GATES)
-def test_unused_lanes_and_fresh_memory_never_reach_a_result(rows, gate, request):
-    # In deterministic mode, torch fills fresh memory with NaN.
-    torch.use_deterministic_algorithms(True)
-    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+def test_unused_lanes_and_fresh_memory_never_reach_a_result(rows, gate, poisoned_memory):
     for op in OPS:
         check_with_inference(Case(op, rows=rows, features=19, trees=15, heads=2, gate=gate, weighted=True))
 
