@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from neuroforest import ops
+from neuroforest.nn.frozen import cached
 from neuroforest.ops.products import matmul
 from neuroforest.peers.base import Accelerated, Call, Peer, depth_obstacle, package_of
 from neuroforest.peers.rehearsal import DTYPE, ROWS, made_up
@@ -45,8 +46,10 @@ class AcceleratedODST(Accelerated):
         x = input if x is None else x
         if x.dim() < 2:
             return super().forward(x)  # type: ignore[misc]  # for the peer's own error
-        select = SELECTORS.get(_known_name(self.choice_function), self.choice_function)
-        choice = select(self.feature_selection_logits, dim=0)
+        if select := SELECTORS.get(_known_name(self.choice_function)):
+            choice = cached(self, "choice", select, self.feature_selection_logits, 0)
+        else:
+            choice = self.choice_function(self.feature_selection_logits, dim=0)
         values = matmul(x.flatten(0, -2), choice.flatten(1)).unflatten(1, choice.shape[1:])
         logits = (values - self.feature_thresholds) * (-self.log_temperatures).exp()
         leaves = _root_first(self.response, logits.shape[-1])

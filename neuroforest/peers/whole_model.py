@@ -1,38 +1,23 @@
 """Finds the peers' layers in a model, and gives them our methods."""
 
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from neuroforest.peers.base import Accelerated, Peer, joined, package_of
+from neuroforest.peers.builders import AfterBuilding, builder_of
 from neuroforest.peers.deeptab_tree import DEEPTAB_TREE
 from neuroforest.peers.fff import FFF
 from neuroforest.peers.odst import ODST
 from neuroforest.peers.rehearsal import difference
 from neuroforest.peers.torchensemble_tree import TORCHENSEMBLE_TREE
 
-Model = TypeVar("Model", bound=nn.Module)
-
-
-class AcceleratedEnsemble(Accelerated):
-    """torchensemble's forests have no trees until `fit` or `load` makes them."""
-
-    def _make_estimator(self: Any) -> nn.Module:
-        return accelerate(super()._make_estimator(), quiet=True)  # type: ignore[misc]
-
-
-TORCHENSEMBLE_FOREST = Peer(
-    "BaseTreeEnsemble",
-    packages=("torchensemble",),
-    attributes=("_make_estimator", "estimators_", "lamda"),
-    methods=AcceleratedEnsemble,
-    replaces=("_make_estimator",),
-    obstacle=lambda forest: None,
-    rehearse=lambda forest: (),
-)
-PEERS = (ODST, DEEPTAB_TREE, TORCHENSEMBLE_TREE, TORCHENSEMBLE_FOREST, FFF)
+Model = TypeVar("Model")
+PEERS = (ODST, DEEPTAB_TREE, TORCHENSEMBLE_TREE, FFF)
 
 
 def _recognised(layer: nn.Module) -> tuple[Peer, type] | None:
@@ -62,36 +47,55 @@ def _listed(labels: list[str]) -> str:
     return ", ".join(f"{count} {label}" for label, count in Counter(labels).items())
 
 
+def _parts(model: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(model, nn.Module):
+        yield from model.named_modules()
+    elif builder := builder_of(model):
+        yield "", model
+        if isinstance(network := getattr(model, builder.network, None), nn.Module):
+            yield from network.named_modules(prefix=builder.network)
+    else:
+        raise TypeError(
+            f"model must be a torch.nn.Module or a trainer that accelerate knows, got {type(model).__name__}"
+        )
+
+
 def accelerate(model: Model, *, quiet: bool = False) -> Model:
     """Run the tree layers of other libraries inside `model` on our kernels. Works in place, and returns the model.
 
-    It knows ODST of pytorch-tabular and DeepTab, DeepTab's NeuralDecisionTree, torchensemble's BaseTree and forests,
-    and fastfeedforward's FFF. Parameters, `state_dict` keys and results stay. Unless `quiet`, it prints what changed.
+    It knows ODST of pytorch-tabular and DeepTab, DeepTab's NeuralDecisionTree, torchensemble's BaseTree and
+    fastfeedforward's FFF. Parameters, `state_dict` keys and results stay. Unless `quiet`, it prints what changed.
+
+    `model` is a module, or a trainer of those libraries: a TabularModel, a DeepTab estimator or a torchensemble forest.
+    The layers that a trainer builds later are accelerated then, so it is `fit` that raises if there are none.
 
     Raises:
         ValueError: if there is no such layer, or one's own forward differs from ours. The model is then unchanged.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}: pass the network that it holds")
-    changes, changed, done = [], [], []
-    for path, layer in model.named_modules():
-        if (found := _recognised(layer)) is None:
-            continue
-        peer, base = found
-        label = f"{type(layer).__name__} of {package_of(base)}"
-        if isinstance(layer, Accelerated):
-            done.append(label)
-        elif objection := _objection(layer, peer, base):
-            raise ValueError(f"accelerate refuses {path or 'the model'} ({label}) and changed nothing: {objection}")
-        else:
-            changes.append((layer, joined(peer.methods, type(layer))))
-            changed.append(label)
-    if not changed and not done:
+    changes: list[tuple[Any, str, Any]] = []
+    changed, done, trainers = [], [], []
+    for path, part in _parts(model):
+        if builder := builder_of(part):
+            # A forest builds its trees one by one, and would print a line for each.
+            finish = partial(accelerate, quiet=quiet or isinstance(part, nn.Module))
+            changes.append((part, builder.method, AfterBuilding(part, builder, finish)))
+            trainers.append(f"the layers that {type(part).__name__} builds from now on")
+        elif found := _recognised(part):
+            peer, base = found
+            label = f"{type(part).__name__} of {package_of(base)}"
+            if isinstance(part, Accelerated):
+                done.append(label)
+            elif objection := _objection(part, peer, base):
+                raise ValueError(f"accelerate refuses {path or 'the model'} ({label}) and changed nothing: {objection}")
+            else:
+                changes.append((part, "__class__", joined(peer.methods, type(part))))
+                changed.append(label)
+    if not changes and not done:
         known = ", ".join(f"{peer.name} ({' or '.join(peer.packages)})" for peer in PEERS)
         raise ValueError(f"accelerate found no layer that it knows in {type(model).__name__}. It knows {known}.")
-    for layer, new_class in changes:
-        layer.__class__ = new_class
+    for change in changes:
+        setattr(*change)
     if not quiet:
-        before = f" (done before: {_listed(done)})" if done else ""
-        print(f"neuroforest accelerated {_listed(changed) or 'nothing new'}{before}")
+        new = " and ".join(filter(None, [_listed(changed), *dict.fromkeys(trainers)])) or "nothing new"
+        print(f"neuroforest accelerated {new}" + (f" (done before: {_listed(done)})" if done else ""))
     return model

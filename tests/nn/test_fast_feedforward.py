@@ -56,6 +56,23 @@ def test_the_hardening_penalty_is_the_gates_entropy():
     assert layer.hardening_penalty(1e30 * x) == 0
 
 
+def test_the_penalty_lets_one_leaf_do_nearly_as_well_as_all():
+    pixels, labels = pytest.importorskip("sklearn.datasets").load_digits(return_X_y=True)
+    x, y = torch.tensor(pixels).float() / 8 - 0.6, torch.tensor(labels)
+
+    def accuracies(strength):
+        layer = FastFeedForward(64, 8, 10, depth=3)
+        optimizer = torch.optim.Adam(layer.parameters(), lr=0.02)
+        for _ in range(100):
+            optimizer.zero_grad()
+            (F.cross_entropy(layer(x[:600]), y[:600]) + strength * layer.hardening_penalty(x[:600])).backward()
+            optimizer.step()
+        return [(layer.train(mode)(x[600:]).argmax(-1) == y[600:]).float().mean() for mode in (True, False)]
+
+    (mixed, routed), (hardened_mixed, hardened_routed) = accuracies(0), accuracies(1)
+    assert min(mixed, hardened_mixed) > 0.85 and hardened_routed > routed + 0.05
+
+
 @pytest.mark.parametrize("training", [True, False])
 def test_it_copies_compiles_and_exports(training):
     layer, x = FastFeedForward(5, 4, 3, depth=2).train(training), torch.randn(30, 5, requires_grad=True)

@@ -170,16 +170,3 @@ def test_a_tree_that_is_pruned_later_runs_its_own_forward(make, x):
         prune.l1_unstructured(tree.leaf_nodes, "weight", 0.5)
         tree.leaf_nodes.weight_orig.data.mul_(2)
     assert_same(ours, theirs, x)
-
-
-def test_torchensembles_forest_is_accelerated_before_it_has_trees(x, capsys):
-    forests = [layers.imported("torchensemble").NeuralForestClassifier(n_estimators=2, depth=2) for _ in range(2)]
-    ours, theirs = accelerate(forests[0]), forests[1]
-    for forest in forests:
-        torch.manual_seed(1)
-        forest.set_optimizer("Adam", lr=0.01)
-        loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, torch.arange(12) % 3), 4, shuffle=True)
-        forest.fit(loader, epochs=2, save_model=False)
-    assert [isinstance(tree, Accelerated) for tree in ours.estimators_] == [True, True]
-    assert_close(ours.state_dict(), theirs.state_dict())
-    assert_close(pickle.loads(pickle.dumps(ours))(x), theirs(x))

@@ -162,3 +162,14 @@ def test_fff_breaks_ties_as_the_peer_does():
     layer.node_biases.data.zero_()
     assert_unchanged_by_accelerate(layer, torch.zeros(2, FEATURES), use_hard_decisions=True)
     assert_unchanged_by_accelerate(layer.eval(), torch.zeros(2, FEATURES))
+
+
+def test_a_frozen_odst_sees_every_change_of_its_parameters():
+    theirs, x = layers.odst().eval(), rows(1)
+    ours = accelerated(theirs)
+    with torch.no_grad():
+        for name in ("feature_selection_logits", "feature_thresholds", "log_temperatures", "response"):
+            assert_same(ours, theirs, x)
+            for layer in (ours, theirs):
+                getattr(layer, name).data[0] += 0.5
+        assert_same(ours, theirs, x)
