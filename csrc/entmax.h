@@ -16,6 +16,13 @@
 
 #include "gates.h"
 
+// nvcc would unroll the chains further, and spill.
+#ifdef __CUDACC__
+#define NF_ROLLED _Pragma("unroll 1")
+#else
+#define NF_ROLLED
+#endif
+
 namespace nf {
 
 // Distributions run along the middle axis of [rows, length, columns].
@@ -95,12 +102,14 @@ class Entmax {
   // Calls body(chain, i) on the entries from `first` to before `end`.
   template <class Body>
   static NF_INLINE void in_chains(int64_t first, int64_t end, Body body) {
+    NF_ROLLED
     for (; first + kChains <= end; first += kChains) {
       body(0, first);
       body(1, first + 1);
       body(2, first + 2);
       body(3, first + 3);
     }
+    NF_ROLLED
     for (; first < end; first++) body(0, first);
   }
 

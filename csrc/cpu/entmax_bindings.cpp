@@ -11,7 +11,7 @@ namespace nf {
 namespace {
 
 constexpr int64_t kVectorBytes = 64;  // the widest
-constexpr int64_t kPanelBytes = 256 << 10;
+constexpr int64_t kPanelBytes = 512 << 10;
 constexpr int64_t kMostStrips = 16;
 constexpr int64_t kFewestScoresForThreads = 1 << 15;
 
