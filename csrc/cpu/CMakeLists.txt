@@ -1,5 +1,6 @@
 set(HOST_SOURCES
     axis_bindings.cpp
+    balance_bindings.cpp
     bindings.cpp
     compare_bindings.cpp
     entmax_bindings.cpp

@@ -3,6 +3,7 @@
 
 namespace nf {
 void bind_axis(pybind11::module_& module);
+void bind_balance(pybind11::module_& module);
 void bind_compare(pybind11::module_& module);
 void bind_entmax(pybind11::module_& module);
 void bind_forest(pybind11::module_& module);
@@ -15,6 +16,7 @@ PYBIND11_MODULE(_neuroforest_cpu, module) {
   module.def("best_isa", [] { return int(nf::best_isa()); });
   nf::bind_tracer(module);
   nf::bind_axis(module);
+  nf::bind_balance(module);
   nf::bind_compare(module);
   nf::bind_entmax(module);
   nf::bind_forest(module);

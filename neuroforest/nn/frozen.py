@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from neuroforest._torch import is_plain, is_transformed
-from neuroforest.backends.choice import requested_backend, resolve
+from neuroforest.backends.cpu import shortcuts
 from neuroforest.ops.checks import FLOAT_DTYPES
 
 Result = TypeVar("Result")
@@ -37,7 +36,7 @@ def cached(owner: object, name: str, function: Callable[..., Result], *arguments
     is shared between calls, so it must not be changed or handed to users. Where a tensor needs a gradient, and under
     compilation, export, tracing or torch.func, this is a plain call.
     """
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed():
+    if not shortcuts.is_eager():
         return function(*arguments)
     entries = _entries.get(owner, {})
     if not _can_keep([argument for argument in arguments if isinstance(argument, Tensor)]):
@@ -56,12 +55,7 @@ def cached(owner: object, name: str, function: Callable[..., Result], *arguments
 
 def _can_keep(tensors: Sequence[Tensor]) -> bool:
     trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return (
-        not trains
-        and is_plain(tensors)
-        and all(tensor.is_cpu and tensor.dtype in FLOAT_DTYPES for tensor in tensors)
-        and resolve(requested_backend(), torch.device("cpu")) == "cpu"
-    )
+    return not trains and all(tensor.dtype in FLOAT_DTYPES for tensor in tensors) and shortcuts.can_take(tensors)
 
 
 def _copy(argument: Any) -> Any:
@@ -69,11 +63,9 @@ def _copy(argument: Any) -> Any:
 
 
 def _same(arguments: Sequence[Any], copies: Sequence[Any]) -> bool:
-    from neuroforest.backends.cpu.compare import same_bits  # it needs the native module, which may be missing
-
     def same(argument: Any, copy: Any) -> bool:
         if isinstance(argument, Tensor) and isinstance(copy, Tensor):
-            return same_bits(argument, copy)
+            return shortcuts.same_bits(argument, copy)
         return type(argument) is type(copy) and argument == copy
 
     return len(arguments) == len(copies) and all(map(same, arguments, copies))
