@@ -74,8 +74,17 @@ def _axis_trees_on(device):
 def _maker(field):
     if not isinstance(field, torch.Tensor):
         return lambda device: field
-    values, dtype = field.tolist(), field.dtype
-    return lambda device: torch.tensor(values, dtype=dtype, device=device)
+    values, flat, dtype, shape = field.tolist(), field.flatten().tolist(), field.dtype, field.shape
+
+    def make(device):
+        if device.type != "cuda" or torch.compiler.is_compiling() or not torch.cuda.is_current_stream_capturing():
+            return torch.tensor(values, dtype=dtype, device=device)
+        table = torch.empty(shape, dtype=dtype, device=device)  # a CUDA graph's capture forbids a copy from the host
+        for entry, value in zip(table.view(-1), flat):
+            entry.fill_(value)
+        return table
+
+    return make
 
 
 _AXIS_MAKERS = [_maker(field) for field in _AXIS_TREES]
