@@ -2,6 +2,7 @@
 
 import sys
 
+import torch
 from torch import Tensor
 
 from neuroforest.backends.arguments import AxisInputs
@@ -23,7 +24,8 @@ class CudaAxisKernels:
     def find_ends(self, forest: AxisInputs, ends: Tensor, call: AxisCall) -> None:
         runtime.native.axis_ends(forest, ends, call.sizes(), forest.x, runtime.stream(ends))
 
-    def sum_by_leaf(self, ends: Tensor, terms: Tensor, sums: Tensor) -> None:
-        leaves, width = sums.shape
-        paths = sorted_by_leaf(ends, leaves)
+    def sum_by_leaf(self, ends: Tensor, terms: Tensor, leaves: Tensor) -> Tensor:
+        (count, width), sums = leaves.shape, torch.empty_like(leaves)
+        paths = sorted_by_leaf(ends, count)
         runtime.native.sum_by_node(paths, (None, terms, 1, width), 0, sums, None, sums, runtime.stream(sums))
+        return sums

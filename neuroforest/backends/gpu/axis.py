@@ -37,8 +37,8 @@ class AxisKernels(Protocol):
     def find_ends(self, forest: AxisInputs, ends: Tensor, call: AxisCall) -> None:
         """Fill int64 [B, T] with the leaf that each row reaches in each hard tree, among those of all trees."""
 
-    def sum_by_leaf(self, ends: Tensor, terms: Tensor, sums: Tensor) -> None:
-        """Fill `sums` [L, W] from `terms` [B, T, W]."""
+    def sum_by_leaf(self, ends: Tensor, terms: Tensor, leaves: Tensor) -> Tensor:
+        """From `terms` [B, T * W], in the shape of `leaves` and at least its precision."""
 
 
 def _widened(inputs: AxisInputs) -> AxisInputs:
@@ -102,10 +102,9 @@ class AxisOp:
         columns = (first + torch.arange(call.width, device=grad.device)).flatten()
 
         def step(grad: Tensor, x: Tensor) -> Tensors:
-            ends, sums = x.new_empty(len(x), call.trees, dtype=torch.int64), torch.empty_like(forest.leaves)
+            ends = x.new_empty(len(x), call.trees, dtype=torch.int64)
             self.kernels.find_ends(forest._replace(x=x), ends, call._replace(rows=len(x)))
-            self.kernels.sum_by_leaf(ends, grad.index_select(1, columns), sums)
-            return [sums]
+            return [self.kernels.sum_by_leaf(ends, grad.index_select(1, columns), forest.leaves)]
 
         size = min(_block_rows(call, call.trees * (PATH_NUMBERS + call.width)), self.kernels.SUMMED_ROWS)
         return backward_in_blocks(step, (grad, forest.x), size, [False])[0]

@@ -82,9 +82,9 @@ class TritonAxisKernels:
     def find_ends(self, forest: AxisInputs, ends: Tensor, call: AxisCall) -> None:
         _follow(forest, None, ends, _grid(ends, call, 0), call)
 
-    def sum_by_leaf(self, ends: Tensor, terms: Tensor, sums: Tensor) -> None:
-        leaves, width = sums.shape
-        order, _, offsets = split_partition(MOVER.partition(ends.view(-1), leaves), leaves)
-        exact = torch.empty_like(sums, dtype=torch.float64)  # so long a sum would lose digits in fp32
-        MOVER.sum_groups(terms, order, offsets, exact, width)
-        sums.copy_(exact)
+    def sum_by_leaf(self, ends: Tensor, terms: Tensor, leaves: Tensor) -> Tensor:
+        count, width = leaves.shape
+        order, _, offsets = split_partition(MOVER.partition(ends.view(-1), count), count)
+        sums = torch.empty_like(leaves, dtype=torch.float64)  # so long a sum would lose digits in fp32
+        MOVER.sum_groups(terms, order, offsets, sums, width)
+        return sums

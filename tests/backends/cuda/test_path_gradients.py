@@ -23,15 +23,22 @@ target = target_fixture("cuda", "emulator")
 
 
 @contextmanager
+def expecting_paths():
+    """A trace sees one thread, and a GPU's backward pass has its own unless told otherwise."""
+    with torch.autograd.set_multithreading_enabled(False), tracing(runtime.native) as trace:
+        yield
+    assert trace.tier == "one path, along paths"
+
+
+@contextmanager
 def along_paths():
     """At any depth. The check at first use would keep its verdict for the dense tiers' variants."""
     with (
         patch.object(forest, "paths_are_cheaper", return_value=True),
         patch.multiple(first_use, _trusted={}, _is_on=lambda: False),
-        tracing(runtime.native) as trace,
+        expecting_paths(),
     ):
         yield
-    assert trace.tier == "one path, along paths"
 
 
 @pytest.mark.parametrize(
@@ -107,9 +114,8 @@ def test_thread_order_changes_no_bit():
 
 
 def test_deep_trees_take_paths_by_themselves(target):
-    with tracing(runtime.native) as trace:
+    with expecting_paths():
         Case(gate="hard", rows=3, trees=1, depth=12).check(target.device)
-    assert trace.tier == "one path, along paths"
 
 
 @pytest.mark.parametrize("fused", [True, False])
