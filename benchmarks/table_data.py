@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,32 @@ from neuroforest.training.data import Dataset
 
 @dataclass(frozen=True)
 class Table:
-    title: str
-    runs: int
-    load: Callable[[Path], Dataset]
-    skip: tuple[str, ...] = ()  # models that would take too long
+    load: Callable[[], Dataset]
+    runs: int = 1
+    in_suite: bool = False
+
+
+def tables_in(folder: Path) -> dict[str, Table]:
+    """Each file in the folder's suite/, those of the UCI tables that it has, and the ones that need no file."""
+    files = sorted(folder.glob("suite/*.parquet"))
+    found = {path.stem: Table(partial(suite_table, path), in_suite=True) for path in files}
+    found |= {
+        load.__name__: Table(partial(load, folder), 2) for load in (adult, letter) if (folder / load.__name__).is_dir()
+    }
+    return found | {
+        "digits": Table(lambda: numbered(*datasets.load_digits(return_X_y=True)), 5),
+        "many-categories": Table(many_categories),
+        "million": Table(lambda: friedman(1_000_000, 10)),
+    }
+
+
+def suite_table(path: Path) -> Dataset:
+    """It has the columns `target`, of floats or of labels, and `is_test`."""
+    table = pd.read_parquet(path)
+    is_test, targets = table.pop("is_test").to_numpy(), table.pop("target").to_numpy()
+    is_regression = targets.dtype.kind == "f"
+    data = Dataset(table, targets.astype(float) if is_regression else targets, regression=is_regression)
+    return replace(data.take(np.flatnonzero(~is_test)), test=data.take(np.flatnonzero(is_test)))
 
 
 def numbered(x: np.ndarray, y: np.ndarray, *, regression: bool = False) -> Dataset:
@@ -38,25 +61,9 @@ def letter(folder: Path) -> Dataset:
     return with_test_from(read_dataset(folder / "letter/letter-recognition.data.gz", ReadOptions(target="0")), 16_000)
 
 
-def breast_cancer(folder: Path) -> Dataset:
-    return read_dataset(folder / "breast-cancer-wisconsin/breast-cancer-wisconsin.data")
-
-
-def epileptic(folder: Path) -> Dataset:
-    return read_dataset(folder / "epileptic-seizure/data.csv.gz")
-
-
-def wine_quality(folder: Path) -> Dataset:
-    paths = {colour: folder / f"wine-quality/winequality-{colour}.csv" for colour in ("red", "white")}
-    parts = {colour: read_dataset(path, ReadOptions(regression=True)) for colour, path in paths.items()}
-    inputs = pd.concat([part.inputs.assign(colour=colour) for colour, part in parts.items()], ignore_index=True)
-    return Dataset(inputs, np.concatenate([part.targets for part in parts.values()]), regression=True)
-
-
-def friedman(rows: int, columns: int, missing: float = 0) -> Dataset:
+def friedman(rows: int, columns: int) -> Dataset:
     """Five columns matter, and the noise has deviation 1. The test set has 20,000 more rows."""
     x, y = datasets.make_friedman1(rows + 20_000, columns, noise=1, random_state=0)
-    x[np.random.default_rng(0).random(x.shape) < missing] = np.nan
     return with_test_from(numbered(x, y, regression=True), rows)
 
 
@@ -70,25 +77,3 @@ def many_categories() -> Dataset:
         data.inputs[name] = codes.astype(str)
         y += random.normal(0, 2, count)[codes]
     return with_test_from(data, 50_000)
-
-
-def bundled(load: Callable, *, regression: bool = False) -> Callable[[Path], Dataset]:
-    return lambda _: numbered(*load(return_X_y=True), regression=regression)
-
-
-TABLES = {
-    "adult": Table("Adult", 2, adult),
-    "letter": Table("Letter", 2, letter),
-    "digits": Table("Digits", 5, bundled(datasets.load_digits)),
-    "breast-cancer": Table("Breast cancer", 10, breast_cancer),
-    "wdbc": Table("WDBC", 10, bundled(datasets.load_breast_cancer)),
-    "iris": Table("Iris", 10, bundled(datasets.load_iris)),
-    "wine": Table("Wine", 10, bundled(datasets.load_wine)),
-    "epileptic": Table("Epileptic", 1, epileptic),
-    "wine-quality": Table("Wine quality, RMSE", 3, wine_quality),
-    "diabetes": Table("Diabetes, RMSE", 10, bundled(datasets.load_diabetes, regression=True)),
-    "friedman": Table("Friedman 1 with 45 noise columns, RMSE", 2, lambda _: friedman(5000, 50)),
-    "million": Table("A million rows, RMSE", 1, lambda _: friedman(1_000_000, 10), skip=("RandomForest", "MLP")),
-    "categories": Table("Thousands of categories, RMSE", 1, lambda _: many_categories()),
-    "missing": Table("Half the cells missing, RMSE", 1, lambda _: friedman(20_000, 10, missing=0.5)),
-}

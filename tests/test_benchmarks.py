@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import replace
+from importlib.util import find_spec
 
 from sklearn.datasets import load_iris
 
@@ -38,13 +38,18 @@ def test_the_chart_shows_each_ratio(tmp_path, monkeypatch):
     assert "7.5x" in picture and "Z80" in picture
 
 
-def test_every_model_gets_a_score_on_a_table(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(tables.TABLES, "iris", replace(tables.TABLES["iris"], runs=1))
-    monkeypatch.setattr(sys, "argv", ["tables", str(tmp_path), str(tmp_path / "results"), "--only", "iris"])
-    tables.main()
-    scores = {fit["model"]: fit["score"] for fit in map(json.loads, (tmp_path / "results").read_text().splitlines())}
-    assert set(scores) == set(tables.MODELS) and min(scores.values()) > 80
-    assert "| Iris | 1 |" in capsys.readouterr().out
+def test_every_model_gets_a_score_on_a_folders_table(tmp_path, capsys):
+    iris = load_iris(as_frame=True).frame.sample(frac=1, random_state=0)
+    (tmp_path / "suite").mkdir()
+    iris.assign(is_test=iris.index % 3 == 0, half=iris.index.astype(str).str[-1]).to_parquet(
+        tmp_path / "suite/iris.parquet"
+    )
+    models = [name for name in tables.MODELS if name == "Forest" or find_spec(name.lower())]
+    tables.main([str(tmp_path), str(tmp_path / "results"), "--only", "iris", "--models", *models, "--tiny"])
+    fits = [json.loads(line) for line in (tmp_path / "results").read_text().splitlines()]
+    assert [fit["model"] for fit in fits] == models
+    assert min(fit["accuracy"] for fit in fits) > 80
+    assert f"| iris | {fits[0]['error']:.4g} " in capsys.readouterr().out.replace("*", "")
 
 
 def test_every_model_of_grcans_paper_gets_a_row(tmp_path, capsys):

@@ -6,6 +6,8 @@ set(HOST_SOURCES
     entmax_bindings.cpp
     forest_bindings.cpp
     grouped_bindings.cpp
+    grower.cpp
+    grower_bindings.cpp
     isa.cpp
     plan.cpp
     routing_bindings.cpp

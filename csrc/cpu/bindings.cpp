@@ -8,6 +8,7 @@ void bind_compare(pybind11::module_& module);
 void bind_entmax(pybind11::module_& module);
 void bind_forest(pybind11::module_& module);
 void bind_grouped(pybind11::module_& module);
+void bind_grower(pybind11::module_& module);
 void bind_routing(pybind11::module_& module);
 }  // namespace nf
 
@@ -21,5 +22,6 @@ PYBIND11_MODULE(_neuroforest_cpu, module) {
   nf::bind_entmax(module);
   nf::bind_forest(module);
   nf::bind_grouped(module);
+  nf::bind_grower(module);
   nf::bind_routing(module);
 }

@@ -29,7 +29,7 @@ class LearnedWarp(nn.Module):
         self.slopes.zero_()
         for feature, column in enumerate(x.T):
             values = column.unique()
-            count = min(self.heights.shape[1], len(values) - 1)
+            count = min(self.starts.shape[1], len(values) - 1)
             knots = values[torch.linspace(0, len(values) - 1, count + 1).round().long()]
             starts, slopes = knots[:-1], 1 / knots.diff().clamp(min=1e-6)
             self.starts[feature, :count], self.slopes[feature, :count] = starts, slopes

@@ -55,6 +55,7 @@ def checkpointed(
 def save_checkpoint(path: Path, trainer: Trainer, identity: dict[str, Any]) -> None:
     """`identity` says which run this is; `restore_checkpoint` refuses any other."""
     sections = {"model": trainer.model.state_dict(), "best": trainer.progress.best_state}
+    sections["outputs"] = trainer.progress.best_outputs
     for phase, optimizer in enumerate(trainer.optimizers):
         for parameter, state in optimizer.state_dict()["state"].items():
             sections[f"optimizer.{phase}.{parameter}"] = state
@@ -75,7 +76,7 @@ def restore_checkpoint(path: Path, trainer: Trainer, identity: dict[str, Any]) -
         return
     sections, history = saved
     trainer.model.load_state_dict(sections["model"])
-    trainer.progress = Progress(history, sections["best"])
+    trainer.progress = Progress(history, sections["best"], sections["outputs"])
     for phase, optimizer in enumerate(trainer.optimizers):
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         state = {index: sections[f"optimizer.{phase}.{index}"] for index in range(len(parameters))}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -127,22 +127,30 @@ class Rows:
     y: Tensor
     weights: Tensor
     device: torch.device  # where batches go; the rows themselves are there too if they fit
+    folds: Tensor | None = None  # int64 [N]: the member of a bagged model that holds each row out, or -1
 
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in (self.x, self.y, self.weights, self.folds) if tensor is not None]
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> Rows:
+        folds = None if self.folds is None else change(self.folds)
+        return Rows(change(self.x), change(self.y), change(self.weights), self.device, folds)
+
     def batch(self, index: Tensor | slice) -> Rows:
-        x, y, weights = (tensor[index].to(self.device) for tensor in (self.x, self.y, self.weights))
-        return Rows(as_float(x), y, weights, self.device)
+        batch = self.mapped(lambda tensor: tensor[index].to(self.device))
+        return replace(batch, x=as_float(batch.x)) if batch.x.dtype == torch.uint8 else batch
 
     def take(self, index: Tensor | slice) -> Rows:
-        return Rows(self.x[index], self.y[index], self.weights[index], self.device)
+        return self.mapped(lambda tensor: tensor[index])
 
     def placed(self, device: torch.device) -> Rows:
         """These rows for a model on `device`. They move there if they fit in a third of its free memory."""
         fits = device.type == "cuda" and self.x.nbytes < torch.cuda.mem_get_info(device)[0] / 3
-        x, y, weights = (tensor.to(device) if fits else tensor for tensor in (self.x, self.y, self.weights))
-        return Rows(x, y, weights, device)
+        return replace(self.mapped(lambda tensor: tensor.to(device)) if fits else self, device=device)
 
     def batches(self, size: int = 1024) -> Iterator[Rows]:
         return (self.batch(slice(start, start + size)) for start in range(0, len(self), size))

@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
+from torch import nn
 from tqdm import tqdm
 
 from neuroforest.training.checkpoint import checkpointed
@@ -16,11 +18,14 @@ from neuroforest.training.copies import with_copies_grouped
 from neuroforest.training.data import Dataset, Layout, Rows
 from neuroforest.training.encoding import Encoder, as_table_or_array
 from neuroforest.training.global_state import CPU, deterministic_cudnn, plain_torch, seeded
-from neuroforest.training.holdout import split
+from neuroforest.training.holdout import assign_folds, split
+from neuroforest.training.mixing import MixingTrainer, start_parts, validation_rows
 from neuroforest.training.options import Options
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes import recipe_for
+from neuroforest.training.recipes.base import Recipe
+from neuroforest.training.recipes.forest import ForestRecipe
 from neuroforest.training.scoring import Scorer, Scoring, check_scoring, scoring_name
 from neuroforest.training.trainer import Trainer
 
@@ -57,26 +62,27 @@ def fit(
     given = dataset.validation and encoder.encode(replace(dataset.validation, class_weights=dataset.class_weights))
     digest = checkpoint and _digest(rows) + (_digest(given) if given else "")
     scorer = Scorer(scoring, encoder, dataset.validation or dataset) if scoring else None
-    if given:
-        rows, validation = rows.placed(device), given.placed(device)
-    else:
-        parts = split(dataset, recipe.options.validation, seed)
-        rows, validation = (rows.take(torch.from_numpy(index)).placed(device) for index in parts)
-        scorer = scorer and scorer.take(parts[1])
+    rows, validation, judged = _divided(dataset, rows, given or None, recipe, seed)
+    scorer = scorer and scorer.take(judged)
 
     with _training_settings(device):
         with seeded(seed, CPU), seeded(seed, device), torch.no_grad():
-            recipe.adapt(rows)
-            model = recipe.build().to(device)
-            recipe.initialize(model, rows)
-        trainer = Trainer(recipe, model, rows, validation, seed, processes, scorer)
+            model: nn.Module | None
+            model = start_parts(recipe, rows, validation, processes) if isinstance(recipe, ForestRecipe) else None
+            rows, validation = rows.placed(device), validation.placed(device)
+            if model is None:
+                recipe.adapt(rows)
+                model = recipe.build().to(device)
+                recipe.initialize(model, rows)
+        trainer_type = MixingTrainer if isinstance(recipe, ForestRecipe) else Trainer
+        trainer = trainer_type(recipe, model, rows, validation, seed, processes, scorer)
         identity = {"model": recipe.name, "seed": seed, "data": digest, **asdict(recipe.options)}
         identity |= _aims(dataset, scoring)
         visible = show_progress and processes.leads
         saving = checkpointed(checkpoint, trainer, identity, announce=visible) if checkpoint else nullcontext()
         with saving as after_epoch, _progress_bar(trainer, visible) as bar:
             trainer.run(bar, after_epoch)
-        trainer.finish()
+        model = trainer.finish()
     predictor = Predictor(recipe, model, encoder, trainer.progress.history, dataset.layout or _layout(dataset))
     return predictor.with_background(dataset.inputs)
 
@@ -93,6 +99,24 @@ def fit_encoder(dataset: Dataset, options: Options) -> Encoder:
     if len(dataset) < 2:
         raise ValueError(f"training needs at least 2 rows; got {len(dataset)} sample(s)")
     return Encoder.fit(dataset, recipe_type.kinds)
+
+
+def _divided(
+    dataset: Dataset, rows: Rows, given: Rows | None, recipe: Recipe, seed: int
+) -> tuple[Rows, Rows, np.ndarray]:
+    """The training rows, the validation rows, and the latter's indices. In a bagged model a row can be both."""
+    if isinstance(recipe, ForestRecipe):
+        if given:
+            folds = np.zeros(len(given), int)
+        else:
+            folds = assign_folds(dataset, recipe.options.folds, recipe.options.validation, seed)
+            rows = replace(rows, folds=torch.from_numpy(folds))
+        judged = validation_rows(folds, recipe.task, seed)
+        return rows, (given or rows).take(torch.from_numpy(judged)), judged
+    if given:
+        return rows, given, np.arange(len(given))
+    kept, judged = split(dataset, recipe.options.validation, seed)
+    return rows.take(torch.from_numpy(kept)), rows.take(torch.from_numpy(judged)), judged
 
 
 def _aims(dataset: Dataset, scoring: Scoring | None) -> dict[str, str | float | None]:

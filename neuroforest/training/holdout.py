@@ -8,7 +8,13 @@ from neuroforest.training.data import Dataset
 
 
 def split(dataset: Dataset, size: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Indices of the rows kept and of those held out: a share of them if `size` is below 1, else a count.
+    """Indices of the rows kept and of those held out: a share of them if `size` is below 1, else a count."""
+    held_out = assign_folds(dataset, 1, size, seed) == 0
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+def assign_folds(dataset: Dataset, folds: int, size: float, seed: int) -> np.ndarray:
+    """For each row, the fold that holds it out, or -1. Each fold takes `size` rows, as for `split`, while they last.
 
     Classes keep their proportions, groups and the copies of a row stay whole, and no class loses its last row or group.
     """
@@ -17,7 +23,7 @@ def split(dataset: Dataset, size: float, seed: int) -> tuple[np.ndarray, np.ndar
     if wanted >= rows > 1 and size >= 1:
         raise ValueError(f"cannot hold out {wanted:,} of {rows:,} rows")
     if not size:
-        return np.arange(rows), np.arange(0)
+        return np.full(rows, -1)
     groups = with_copies_grouped(dataset).groups
     groups = np.arange(rows) if groups is None else groups
     _, first_rows, group_of_row, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
@@ -37,9 +43,12 @@ def split(dataset: Dataset, size: float, seed: int) -> tuple[np.ndarray, np.ndar
     spare = rank < count - 1
     candidates = shuffled[spare][np.argsort(((rank + 0.5) / count)[spare], kind="stable")]
     rows_before = np.cumsum(sizes[candidates]) - sizes[candidates]
-    held_out = np.isin(group_of_row, candidates[rows_before < wanted])
+    fold_of_group = np.full(len(sizes), -1)
+    if wanted:
+        fold_of_group[candidates] = np.where(rows_before < wanted * folds, rows_before // wanted, -1)
     if dataset.has_one_class_a_row:  # a group counts as its first row's class, and may hold all the rows of another
         labels = pd.factorize(dataset.targets)[0]
-        lost = np.flatnonzero(~np.isin(labels, labels[~held_out]))
-        held_out &= ~np.isin(group_of_row, group_of_row[lost[np.unique(labels[lost], return_index=True)[1]]])
-    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+        for fold in range(folds):
+            lost = np.flatnonzero(~np.isin(labels, labels[fold_of_group[group_of_row] != fold]))
+            fold_of_group[group_of_row[lost[np.unique(labels[lost], return_index=True)[1]]]] = -1
+    return fold_of_group[group_of_row]

@@ -204,7 +204,8 @@ def _decode(saved: Any, weights: bytes, device: torch.device, source: Path) -> P
         raise ValueError(f"{source / WEIGHTS_FILE} is cut short, damaged or from another model")
     try:
         saved = _from_version_1(saved) if saved["version"] == 1 else saved
-        recipe_type = RECIPES[saved["model"]]
+        is_one_forest = saved["model"] == "forest" and "folds" not in saved["options"]  # up to version 2
+        recipe_type = RECIPES["oblique" if is_one_forest else saved["model"]]
         task = Task(**{**saved["task"], "shape": tuple(saved["task"]["shape"])})
         recipe = recipe_type(recipe_type.options_type(**saved["options"]), task)
         encoder, history = Encoder.from_json(saved["encoder"]), saved["history"]

@@ -37,7 +37,7 @@ def make_step(recipe: Recipe, model: nn.Module, optimizers: list[Optimizer], pro
             model.zero_grad(set_to_none=True)
             # CUDA graphs need autocast's cache of weights off.
             with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16, cache_enabled=False):
-                loss = objective(x, batch.y, batch.weights, phase)
+                loss = objective(x, batch.y, batch.weights, batch.folds, phase)
             loss.backward()
             optimizer.step()
             with torch.no_grad():
@@ -71,7 +71,7 @@ class GraphedStep:
             torch.cuda.current_stream().wait_stream(self.stream)
             return loss
         if self.calls == self.WARM_UP_STEPS + 1:
-            self.batch = Rows(batch.x.clone(), batch.y.clone(), batch.weights.clone(), batch.device)
+            self.batch = batch.mapped(Tensor.clone)
             # This records the step without running it. In the default mode, other threads' CUDA calls would break it.
             # So would collecting an earlier graph from a dead cycle, such as a traceback.
             with (
@@ -80,9 +80,8 @@ class GraphedStep:
                 torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"),
             ):
                 self.loss = self.step(self.batch)
-        self.batch.x.copy_(batch.x)
-        self.batch.y.copy_(batch.y)
-        self.batch.weights.copy_(batch.weights)
+        for captured, given in zip(self.batch.tensors, batch.tensors):
+            captured.copy_(given)
         self.graph.replay()
         return self.loss
 
@@ -95,8 +94,8 @@ class _Objective(nn.Module):
         self.recipe = recipe
         self.model = model
 
-    def forward(self, x: Tensor, y: Tensor, weights: Tensor, phase: int) -> Tensor:
-        return self.recipe.loss(self.model, Rows(x, y, weights, x.device), phase)
+    def forward(self, x: Tensor, y: Tensor, weights: Tensor, folds: Tensor | None, phase: int) -> Tensor:
+        return self.recipe.loss(self.model, Rows(x, y, weights, x.device, folds), phase)
 
 
 def _graphs_allowed() -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +18,7 @@ from neuroforest.training.optimizers import scale_rates
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes.base import Recipe
 from neuroforest.training.scoring import Scorer
-from neuroforest.training.step import make_step
+from neuroforest.training.step import Step, make_step
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Progress:
 
     history: list[dict[str, float]] = field(default_factory=list)  # one entry an epoch
     best_state: dict[str, Tensor] = field(default_factory=dict)  # the model at `best_epoch`
+    best_outputs: dict[str, Tensor] = field(default_factory=dict)  # of a mix's parts then, for the validation rows
 
     @property
     def best_epoch(self) -> int:
@@ -64,7 +65,7 @@ class Trainer:
             raise ValueError(f"{processes.count} processes cannot share {len(rows)} training rows")
         self.rows_per_process = max(1, min(recipe.options.batch_size, len(rows)) // processes.count)
         self.steps_per_epoch = len(rows) // (self.rows_per_process * processes.count)
-        self.step = make_step(recipe, model, self.optimizers, processes)
+        self.steps = self._make_steps()
 
     @property
     def epochs_done(self) -> int:
@@ -87,12 +88,28 @@ class Trainer:
                 after_epoch()
 
     @torch.no_grad()
-    def finish(self) -> None:
-        """Leave the best epoch's model, ready to predict."""
+    def finish(self) -> nn.Module:
+        """The best epoch's model, ready to predict."""
         if self.progress.best_state:
             self.model.load_state_dict(self.progress.best_state)
         self.model.zero_grad(set_to_none=True)
-        self.recipe.finish(self.model.eval(), self.rows)
+        model = self._finished_model().eval()
+        self.recipe.finish(model, self.rows)
+        return model
+
+    def _make_steps(self) -> list[Step]:
+        return [make_step(self.recipe, self.model, self.optimizers, self.processes)]
+
+    def _step(self, batch: Rows, number: int) -> Tensor:
+        """`number` counts the steps of the whole run."""
+        return self.steps[0](batch)
+
+    def _keep(self) -> None:
+        """The last epoch was the best so far."""
+        self.progress.best_state = {name: value.clone() for name, value in self.model.state_dict().items()}
+
+    def _finished_model(self) -> nn.Module:
+        return self.model
 
     def _run_epoch(self, order: Tensor, bar: tqdm) -> None:
         entry = {"loss": self._train(order, bar)}
@@ -103,7 +120,7 @@ class Trainer:
             raise ValueError(f"training diverged in epoch {self.epochs_done + 1}; lower the learning rate")
         self.progress.history.append(entry)
         if len(self.validation) and self.progress.best_epoch == self.epochs_done:
-            self.progress.best_state = {name: value.clone() for name, value in self.model.state_dict().items()}
+            self._keep()
         bar.set_postfix({"epoch": self.epochs_done, **entry}, refresh=False)
 
     def _train(self, order: Tensor, bar: tqdm) -> float:
@@ -117,24 +134,28 @@ class Trainer:
             rate = self.recipe.schedule((epoch + (step + 0.5) / steps) / self.recipe.options.epochs)
             for optimizer in self.optimizers:
                 scale_rates(optimizer, rate)
-            total += self.step(self.rows.batch(index))
+            total += self._step(self.rows.batch(index), epoch * steps + step)
             bar.update()
         return processes.mean(total) / steps
 
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
         self.model.eval()
+        batches = self.validation.batches()  # all the outputs at once would be rows times classes
+        return self._scores((self.recipe.predict(self.model, batch.x), batch.y) for batch in batches)
+
+    def _scores(self, batches: Iterable[tuple[Tensor, Tensor]]) -> dict[str, float]:
+        """`batches` are the predictions for the validation rows, with their targets."""
         parts: dict[str, list[Tensor]] = defaultdict(list)
         scored = []
-        for batch in self.validation.batches():  # all the outputs at once would be rows times classes
-            outputs = self.recipe.predict(self.model, batch.x)
-            parts["validation_error"].append(self.recipe.objective.errors(outputs, batch.y))
+        for outputs, y in batches:
+            parts["validation_error"].append(self.recipe.objective.errors(outputs, y))
             if self.scorer:
                 scored.append(outputs)
-            if not batch.y.is_floating_point():
-                parts["validation_accuracy"].append(outputs.argmax(dim=1) == batch.y)
+            if not y.is_floating_point():
+                parts["validation_accuracy"].append(outputs.argmax(dim=1) == y)
         scores = {name: torch.cat(own) for name, own in parts.items()}
-        weights = self.validation.weights.to(self.validation.device)
+        weights = self.validation.weights.to(scores["validation_error"].device)
         means = {name: ((score * weights).sum() / weights.sum()).item() for name, score in scores.items()}
         if self.scorer and math.isfinite(means["validation_error"]):
             means["validation_error"] = self.scorer.error(torch.cat(scored))

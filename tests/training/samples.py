@@ -12,7 +12,8 @@ from neuroforest.training.data import Dataset
 from neuroforest.training.recipes import RECIPES, recipe_for
 
 QUICK = {
-    "forest": {"trees": 8, "depth": 3, "epochs": 8, "learning_rate": 0.4},
+    "forest": {"trees": 8, "depth": 3, "epochs": 8, "learning_rate": 0.4, "folds": 2, "grown_trees": 10},
+    "oblique": {"trees": 8, "depth": 3, "epochs": 8, "learning_rate": 0.4},
     "ndt": {"depth": 1, "condition_sizes": (8,), "target_sizes": (16,), "epochs": 12, "learning_rate": 0.03},
     "grcan": {"trees": 4, "depth": 2, "width": 16, "channels": 4, "epochs": 12, "learning_rate": 0.02},
 }

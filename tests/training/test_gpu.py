@@ -24,8 +24,8 @@ from neuroforest.training.data import Rows
 from neuroforest.training.fit import fit, fit_encoder
 from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
-from neuroforest.training.recipes.forest import ForestOptions
 from neuroforest.training.recipes.grcan import GrCANRecipe
+from neuroforest.training.recipes.oblique import ObliqueOptions
 from neuroforest.training.step import GraphedStep
 from tests.pretend_gpu import pretend_gpus
 from tests.stored.cases import ESTIMATORS, estimator_outputs, fitted
@@ -97,9 +97,9 @@ def test_the_commands_take_the_gpu_by_default(host, model, tmp_path, capsys):
     assert (np.array(capsys.readouterr().out.split()[1:], int) == dataset.targets).mean() > 0.9
 
 
-def test_digits_trains_its_default_model_on_the_fused_kernels(gpus, monkeypatch):
+def test_digits_trains_the_oblique_model_on_the_fused_kernels(gpus, monkeypatch):
     monkeypatch.setattr(GraphedStep, "WARM_UP_STEPS", 1)  # an emulated step takes seconds
-    digits, options = read_dataset("digits"), ForestOptions(epochs=2, batch_size=48)
+    digits, options = read_dataset("digits"), ObliqueOptions(epochs=2, batch_size=48)
     run = partial(train, digits.take(np.arange(48)), options, test_size=0)
     with (
         gpus(emulated=True),

@@ -35,7 +35,7 @@ def test_a_released_model_reads_a_file_as_it_did(folder, capsys):
 
 
 def test_every_kind_of_model_is_kept():
-    assert {json.loads((folder / "model.json").read_bytes())["model"] for folder in SAVED} == set(RECIPES)
+    assert {Predictor.load(folder, "cpu").recipe.name for folder in SAVED} == set(RECIPES)
 
 
 @pytest.mark.parametrize("model", QUICK)

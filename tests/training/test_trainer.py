@@ -28,7 +28,7 @@ def test_the_seed_alone_decides_and_the_callers_random_state_is_kept():
 def test_training_stops_early_and_keeps_the_best_epoch():
     random = np.random.default_rng(0)
     noise = Dataset(random.normal(size=(100, 20)), random.integers(0, 2, 100))
-    predictor = fit(noise, quick(epochs=50, patience=4, validation=0.3, weight_decay=0.0))
+    predictor = fit(noise, quick(epochs=50, patience=4, validation=0.3, folds=1, weight_decay=0.0))
     errors = [entry["validation_error"] for entry in predictor.history]
     assert len(errors) == best_epoch(predictor.history) + 4 < 50
 

@@ -5,11 +5,13 @@ from neuroforest.training.recipes.base import Recipe
 from neuroforest.training.recipes.forest import ForestRecipe
 from neuroforest.training.recipes.grcan import GrCANRecipe
 from neuroforest.training.recipes.ndt import NDTRecipe
+from neuroforest.training.recipes.oblique import ObliqueRecipe
 
 RECIPES: dict[str, type[Recipe]] = {
     "forest": ForestRecipe,
     "grcan": GrCANRecipe,
     "ndt": NDTRecipe,
+    "oblique": ObliqueRecipe,  # after the forest, whose options extend its own
 }
 
 

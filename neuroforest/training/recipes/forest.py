@@ -1,109 +1,159 @@
-"""The forest for tables (docs/tables.md)."""
+"""The default for tables: oblique forests mixed with boosted axis-aligned trees, both bagged (docs/tables.md).
+
+training/mixing.py trains it. Until that joins them, the model is a dictionary of the parts, each with its own step.
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.optim import AdamW, Optimizer
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from neuroforest import ops
-from neuroforest.models import TableForest
+from neuroforest.models.mixed_forest import MixedForest, TableForests
+from neuroforest.training.boosting import Growth, member_weights
 from neuroforest.training.data import Rows
-from neuroforest.training.optimizers import make_optimizer
-from neuroforest.training.options import Options, option
+from neuroforest.training.options import option
+from neuroforest.training.recipes import oblique
 from neuroforest.training.recipes.base import Recipe
 
-STEPS = 4000
-INITIALIZATION_ROWS = 20_000
+FOLDS = 5
+MOST_BAGGED_ROWS = 100_000
+MOST_GROWN_OUTPUTS = 100  # beyond which there are no grown trees, and one fold
+FEW_OUTPUTS = 8
+STEPS, MOST_STEPS = 400, 4000
+TUNING_STEPS = 60
+MOST_SPLITS = 150_000  # of one kind of grown tree, over all folds
 
 
 @dataclass(kw_only=True)
-class ForestOptions(Options):
-    trees: int = option("number of trees", 128, least=1)
-    depth: int = option("levels of splits in each tree", 6, least=1, most=16)
-    ramps: int = option("pieces in each numeric column's learned warp; 0 for no warp")
-    noise: float = option("deviation of the noise added to standardised numbers in training", 0.15)
-    weight_decay: float = option("decay of the split weights")
-    sparsity: float = option("L1 penalty on the split weights, relative to their learning rate", 0.05)
+class ForestOptions(oblique.ObliqueOptions):
+    validation: float = option("share of the rows that each fold holds out to stop by; 0 never stops", most=0.9)
+    trees: int = option("number of oblique trees in each fold", least=1)
+    depth: int = option("levels of splits in each oblique tree", least=1, most=16)
+    folds: int = option("models to average, each of which holds out other rows", least=1, most=100)
+    grown_trees: int = option("the most axis-aligned trees that boosting grows in each fold; 0 for none")
+    grown_depth: int = option(
+        "the most levels of splits in each of those; the shallow ones have half as many", 8, least=1, most=12
+    )
 
 
-class ForestRecipe(Recipe[ForestOptions, TableForest]):
+class ForestRecipe(Recipe[ForestOptions, Any]):
     name = "forest"
     options_type = ForestOptions
     regresses = True
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1.0 pickled recipes whole, and this name then meant the oblique forest."""
+        vars(self).update(state)
+        if "folds" not in vars(self.options):
+            vars(self)["options"] = oblique.ObliqueOptions(**vars(self.options))
+            self.__class__ = oblique.ObliqueRecipe  # type: ignore[assignment]
+
     def defaults(self, given: ForestOptions) -> dict[str, Any]:
-        rows = self.task.rows
+        rows, width = self.task.rows, self.objective.width
+        folds = given.folds or (FOLDS if rows <= MOST_BAGGED_ROWS and width <= MOST_GROWN_OUTPUTS else 1)
+        if given.validation and given.validation * folds > 1:
+            if given.folds:
+                raise ValueError(f"{folds} folds cannot each hold out {given.validation:g} of the rows")
+            folds = int(1 / given.validation)
+        validation = 1 / folds if folds >= FOLDS else 0.2 if rows < 5000 else min(0.1, max(0.02, 20_000 / rows))
+        will_stop = rows >= 50 if given.validation is None else given.validation > 0
         batch_size = given.batch_size or min(max(rows // 16, 16), 256)
+        effort = (max(1, rows / 5000) * max(1, width / 4)) ** 0.6  # more rows and outputs repay more steps
+        is_large = width > FEW_OUTPUTS or rows > MOST_BAGGED_ROWS
         return {
+            "folds": folds,
+            "validation": validation if will_stop else 0.0,
             "batch_size": batch_size,
-            "epochs": min(100, math.ceil(STEPS * batch_size / rows)),
-            "learning_rate": 0.2 / math.sqrt(self.task.shape[0]),
-            "validation": 0.0 if rows < 50 else 0.2 if rows < 5000 else 0.1,
+            "epochs": min(100, math.ceil(min(STEPS * effort, MOST_STEPS) * batch_size / rows)),
+            "learning_rate": 0.3 / math.sqrt(self.task.shape[0]),
             "autocast": False,
+            "trees": 64 if folds == 1 else 32 if is_large else 16,
+            "depth": 6 if is_large else 5,
             "ramps": min(max(rows // 100, 2), 48),
-            "weight_decay": 0.1 * max(1, 4000 / max(rows, 50)),
+            "weight_decay": 0.1 * max(1, 4000 / max(rows, 500)),
+            "grown_trees": 0 if width > MOST_GROWN_OUTPUTS else 1200 if will_stop else 240,
         }
 
-    def build(self) -> TableForest:
-        task, options = self.task, self.options
-        return TableForest(
-            task.shape[0],
-            task.outputs,
-            numbers=task.numbers,
-            trees=options.trees,
-            depth=options.depth,
-            ramps=options.ramps,
-            noise=options.noise,
+    @property
+    def growths(self) -> list[Growth]:
+        """Shallow trees suit sums of effects, and deep ones with coarse thresholds suit neighbourhoods."""
+        rounds, depth, width = self.options.grown_trees, self.options.grown_depth, self.objective.width
+        # Fewer, larger steps where each costs more. A leaf for all classes at once serves each less well.
+        pace = min(max(1, self.task.rows / 10_000) ** 0.5, 2) * (1 if width == 1 or self.task.regression else 2)
+        most_splits = max(MOST_SPLITS // self.options.folds, 2**depth)
+        shallow = Growth(
+            rounds - rounds // 3,
+            most_splits,
+            math.ceil(depth / 2),
+            feature_share=0.4,
+            candidates=32,
+            row_share=0.7,
+            rate=0.07 * pace,
+            least_rows=2,
+            jitter=0,
         )
+        deep = Growth(
+            rounds // 3,
+            most_splits,
+            depth,
+            feature_share=0.6,
+            candidates=12,
+            row_share=0.9,
+            rate=0.06 * pace,
+            least_rows=1.5,
+            jitter=3,
+        )
+        if width > FEW_OUTPUTS:  # a shallow tree has too few leaves
+            return [replace(deep, rounds=rounds)]
+        return [shallow, deep] if deep.rounds else [shallow]
 
-    def initialize(self, model: TableForest, rows: Rows) -> None:
-        model.initialize_from(rows.sample(INITIALIZATION_ROWS).x)
+    @property
+    def growing_rows(self) -> int:
+        """The most that boosting sees."""
+        return min(200_000, max(2**22 // (self.options.folds * self.objective.width), 500))
 
-    def optimizers(self, model: TableForest) -> list[Optimizer]:
-        rate, forest = self.options.learning_rate, model.forest
-        pace = rate / self.defaults(self.options)["learning_rate"]  # the other rates keep in step with it
-        groups = [
-            {"params": [forest.weight], "lr": rate, "weight_decay": self.options.weight_decay},
-            {"params": [forest.bias], "lr": rate},
-            {"params": [forest.leaves], "lr": pace * 0.003 * self.task.outputs**0.75},
-            {"params": [model.warp.heights], "lr": pace * 0.005},
-            {"params": [model.scale], "lr": pace * 0.01},
-        ]
-        return [make_optimizer(AdamW, groups, betas=(0.9, 0.99), weight_decay=0.0)]
+    def tuning_period(self, steps_per_epoch: int) -> int:
+        """The grown trees take a step on one batch in this many."""
+        return max(1, self.options.epochs * steps_per_epoch // TUNING_STEPS)
 
-    def loss(self, model: TableForest, batch: Rows, phase: int) -> Tensor:
-        return (self.objective.losses(model(batch.x), batch.y) * batch.weights).mean()
+    def build(self) -> MixedForest:
+        task, options = self.task, self.options
+        sizes = {name: getattr(options, name) for name in ("trees", "depth", "ramps", "noise")}
+        forests = TableForests(
+            task.shape[0], self.objective.width, members=options.folds, numbers=task.numbers, **sizes
+        )
+        return MixedForest(forests)
 
-    def after_step(self, model: TableForest, optimizer: Optimizer) -> None:
-        threshold = self.options.sparsity * optimizer.param_groups[0]["lr"]
-        model.forest.weight.sub_(model.forest.weight.clamp(-threshold, threshold))
+    def initialize(self, model: MixedForest, rows: Rows) -> None:
+        model.oblique.initialize_from(rows.sample(oblique.INITIALIZATION_ROWS).x)
+        model.oblique.start.copy_(self.objective.start(rows.y, rows.weights))
 
-    def raw(self, model: TableForest, x: Tensor) -> Tensor:
+    def optimizers(self, model: Any) -> list[Optimizer]:
+        """One for each part that the model has."""
+        pace = self.options.learning_rate / self.defaults(self.options)["learning_rate"]  # the others keep in step
+        leaves = 0.01 * (1 if self.task.regression else self.task.outputs) ** 0.75
+        rates = {"leaves": pace * leaves, "warp": pace * 0.01, "scale": pace * 0.02}
+        first = oblique.oblique_optimizer(model.oblique, self.options, **rates)
+        return [first, model.grown.optimizer(pace)] if hasattr(model, "grown") else [first]
+
+    def loss(self, model: nn.Module, batch: Rows, phase: int) -> Tensor:
+        """`model` is one part."""
+        return (self.objective.losses(model(batch.x), batch.y) * member_weights(batch, self.options.folds)).mean()
+
+    def after_step(self, model: nn.Module, optimizer: Optimizer) -> None:
+        if isinstance(model, TableForests):
+            oblique.shrink_splits(model, optimizer, self.options.sparsity)
+
+    def raw(self, model: MixedForest, x: Tensor) -> Tensor:
         return model(x)
 
-    def finish(self, model: TableForest, rows: Rows) -> None:
-        """Put first, for drawing, the tree whose top levels explain most of the targets' variance."""
-        batch = rows.batch(slice(None, None, len(rows) // 512 + 1))
-        y = self.objective.expected(batch.y)
-        forest = model.forest
-        top = slice(2 ** min(forest.depth, 4) - 1)
-        reach = _reach(model, batch.x, slice(None), top)
-        explained = torch.einsum("btl,bc->tlc", reach, y).square().sum(dim=2) / (reach.sum(dim=0) + 1e-6)
-        order = explained.sum(dim=1).argsort(descending=True)
-        for parameter in forest.parameters():
-            parameter.copy_(parameter[order])
+    def finish(self, model: MixedForest, rows: Rows) -> None:
+        oblique.put_telling_tree_first(model.oblique, self.options.trees, rows, self.objective)
 
-    def leaf_reach(self, model: TableForest, x: Tensor) -> Tensor:
-        return _reach(model, x, slice(1), slice(None))[:, 0]
+    def leaf_reach(self, model: MixedForest, x: Tensor) -> Tensor:
+        return oblique.first_tree_reach(model.oblique, x)
 
-    def split_features(self, model: TableForest) -> Tensor:
-        return model.forest.weight[0] * model.scale
-
-
-def _reach(model: TableForest, x: Tensor, trees: slice, nodes: slice) -> Tensor:
-    weight, bias = model.forest.weight, model.forest.bias
-    assert bias is not None
-    return ops.leaf_reach(torch.einsum("bf,tnf->btn", model.features(x), weight[trees, nodes]) + bias[trees, nodes])
+    def split_features(self, model: MixedForest) -> Tensor:
+        return oblique.first_tree_weights(model.oblique)

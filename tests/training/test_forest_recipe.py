@@ -1,0 +1,98 @@
+"""What is the default forest's own. The tests over `QUICK` cover resuming, torchrun, GPUs and saving."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from neuroforest.training import fit as fitting
+from neuroforest.training.data import Dataset, Rows, Task
+from neuroforest.training.objectives import SquaredError
+from neuroforest.training.predictor import Predictor
+from neuroforest.training.processes import Processes
+from neuroforest.training.recipes.forest import ForestOptions, ForestRecipe
+from neuroforest.training.shares import fit_mix
+from tests.training.samples import flats_dataset, quick
+
+fit = partial(fitting.fit, processes=Processes.alone("cpu"))
+
+
+def least_error(predictor):
+    return min(entry["validation_error"] for entry in predictor.history)
+
+
+def steps(rows, seed):
+    """Sharp thresholds in two columns of twelve."""
+    x = np.random.default_rng(seed).normal(size=(rows, 12))
+    return Dataset(x, (x[:, 0] > 0.3) + 2.0 * (np.abs(x[:, 1]) < 0.5), regression=True)
+
+
+def test_grown_trees_find_the_thresholds_that_oblique_ones_blur():
+    test = steps(500, seed=1)
+    mixed, oblique = (fit(steps(600, seed=0), quick(grown_trees=count)) for count in (100, 0))
+    errors = [np.square(each.predict(test.inputs) - test.targets).mean() for each in (mixed, oblique)]
+    assert errors[0] < errors[1] / 2
+
+
+def test_the_joined_model_is_the_mix_that_was_validated_with_or_without_gradients(tmp_path):
+    given = steps(200, seed=1)
+    fit(replace(steps(300, seed=0), validation=given), quick(folds=3)).save(tmp_path)
+    predictor = Predictor.load(tmp_path, "cpu")
+    rows = predictor.encoder.encode(given)
+    assert predictor.model.axis.trees > 3
+    by_fours = torch.cat([predictor.outputs(x) for x in rows.x.split(4)])
+    for outputs in (predictor.outputs(rows.x), predictor.model(rows.x), by_fours):
+        assert (outputs - rows.y).square().mean().item() == pytest.approx(least_error(predictor), rel=1e-4)
+
+
+def test_no_fold_learns_the_rows_that_it_holds_out_or_their_copies():
+    random = np.random.default_rng(0)
+    noise = Dataset(random.normal(size=(150, 10)), random.normal(size=150), regression=True)
+    predictor = fit(noise.take(np.tile(np.arange(150), 3)), quick(folds=5, grown_trees=50, epochs=4))
+    assert predictor.history[-1]["loss"] < 0.7
+    assert least_error(predictor) > 0.9
+
+
+@pytest.mark.parametrize("rows", [2, 3, 12, 55])
+def test_tiny_tables(rows):
+    x = np.arange(float(rows))[:, None]
+    predictor = fit(Dataset(x, x[:, 0] >= rows / 2), ForestOptions(trees=4, folds=2))
+    assert predictor.predict(x[[0, -1]]).argmax(axis=1).tolist() == [0, 1]
+
+
+def test_many_classes_and_one_with_a_single_row():
+    random = np.random.default_rng(0)
+    labels = np.r_[np.arange(600) % 20, 20]
+    x = random.normal(size=(21, 6))[labels] + 0.1 * random.normal(size=(601, 6))
+    predictor = fit(Dataset(x, labels), quick(learning_rate=1e-9, epochs=1, grown_trees=30))  # boosting alone
+    assert (predictor.predict(x).argmax(axis=1) == labels).mean() > 0.95
+
+
+def test_a_table_of_categories_alone():
+    dataset = flats_dataset(regression=True)
+    cities = replace(dataset, inputs=dataset.inputs[["city"]])
+    expected = cities.inputs["city"].map(cities.inputs.assign(y=cities.targets).groupby("city")["y"].mean())
+    np.testing.assert_allclose(fit(cities, quick()).predict(cities.inputs), expected, rtol=0.08)
+
+
+def test_the_mix_finds_the_parts_shares():
+    torch.manual_seed(0)
+    y, first, second = torch.randn(3, 4000, 1)
+    rows, start = Rows(y, 10 * y + 1, torch.ones(4000), y.device), torch.ones(1)
+    mix = fit_mix([rows.y + first, rows.y + 2 * second], start, rows, SquaredError(1))
+    assert mix.weights == pytest.approx([0.8, 0.2], abs=0.02)
+
+
+def chosen(rows, **given):
+    options = ForestRecipe(ForestOptions(**given), Task("table", (10,), 1, rows, regression=True)).options
+    return options.folds, options.validation
+
+
+def test_folds_and_the_share_held_out_follow_each_other():
+    assert [chosen(rows) for rows in (20, 1000, 10**6)] == [(5, 0), (5, 0.2), (1, 0.02)]
+    assert [chosen(1000, validation=share) for share in (0, 0.1, 0.3, 0.9)] == [(5, 0), (5, 0.1), (3, 0.3), (1, 0.9)]
+    assert [chosen(1000, folds=folds) for folds in (1, 2, 10)] == [(1, 0.2), (2, 0.2), (10, 0.1)]
+    with pytest.raises(ValueError, match=r"5 folds cannot each hold out 0\.3"):
+        chosen(1000, folds=5, validation=0.3)
