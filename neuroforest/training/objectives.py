@@ -4,6 +4,7 @@
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from neuroforest.training.data import Task
 
+SIMD_LANES = 16
 LEAST_SHARE = 1e-6  # keeps a starting value finite where a class or a count never occurs
 MOST_LOG_RATE = 30.0  # of a Poisson mean over the targets' mean
 POISSON_DAMPING = 0.7  # Newton's step overshoots where a count is far above its mean
@@ -65,8 +67,7 @@ class Classes(Objective):
     def losses(self, raw: Tensor, y: Tensor) -> Tensor:
         if raw.shape[-1] == 1:
             return F.softplus(raw[..., 0] * (1 - 2 * y))
-        flat = F.cross_entropy(raw.flatten(end_dim=-2), y.expand(raw.shape[:-1]).flatten(), reduction="none")
-        return flat.view(raw.shape[:-1])
+        return -_over_classes(torch.log_softmax, raw).gather(-1, y.expand(raw.shape[:-1])[..., None])[..., 0]
 
     def link(self, raw: Tensor) -> Tensor:
         return torch.cat([-raw, raw], dim=-1).sigmoid() if raw.shape[-1] == 1 else raw.softmax(dim=-1)
@@ -78,7 +79,7 @@ class Classes(Objective):
     def derivatives(self, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if raw.shape[-1] == 1:
             return _logistic_derivatives(raw.sigmoid(), y[..., None])
-        return _logistic_derivatives(raw.softmax(dim=-1), self.expected(y))
+        return _logistic_derivatives(_over_classes(torch.softmax, raw), self.expected(y))
 
     def expected(self, y: Tensor) -> Tensor:
         return F.one_hot(y, self.outputs).float()
@@ -170,6 +171,12 @@ def objective_for(task: Task) -> Objective:
     if task.loss in ("absolute_error", "quantile"):
         return Quantile(task.outputs, task.quantile if task.loss == "quantile" else 0.5)
     return {"squared_error": SquaredError, "poisson": Poisson}[task.loss](task.outputs)
+
+
+def _over_classes(softmax: Callable[..., Tensor], raw: Tensor) -> Tensor:
+    """Along a last axis that fills no SIMD vector, torch's CPU kernel takes ten times as long as along another."""
+    dtype = torch.promote_types(raw.dtype, torch.float32)
+    return softmax(raw.mT, -2, dtype).mT if raw.shape[-1] < SIMD_LANES else softmax(raw, -1, dtype)
 
 
 def _mean(y: Tensor, weights: Tensor) -> Tensor:
