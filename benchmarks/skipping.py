@@ -1,9 +1,10 @@
 """What skipping unreached nodes gains on the CPU: python -m benchmarks.skipping [--random-shapes N] [--tiny]
 
-Each line times the route that `ops.forest` chooses, in turns with the dense kernels.
+Each line times the route that `ops.forest` chooses, in turns with the dense kernels, and gives the median ratio.
 """
 
 import argparse
+import operator
 import random
 import statistics
 import time
@@ -18,8 +19,8 @@ from neuroforest.backends.cpu.forest_kernel import Skipping, use_skipping
 from neuroforest.backends.gates import GATES, gate_named
 
 ROUTES = (Skipping.NEVER, Skipping.IF_CHEAPER, Skipping.ALWAYS)
-SECONDS = 0.4  # for each line and mode, or FEWEST_TURNS
-FEWEST_TURNS = 6
+SECONDS = 0.2  # for each line and mode, or FEWEST_TURNS
+FEWEST_TURNS = 8
 CROWDS = {"none": slice(0), "first": slice(0, 16), "not the first": slice(16, None), "every third": slice(0, None, 3)}
 
 
@@ -63,22 +64,25 @@ def prepare(setting: Setting) -> tuple[float, dict[str, Callable[[], object]]]:
     def forward() -> torch.Tensor:
         return ops.forest(*inputs, gate=setting.gate)
 
-    return reached, {"step": lambda: torch.autograd.grad(forward(), inputs, grad), "forward": torch.no_grad()(forward)}
+    modes = {"step": lambda: torch.autograd.grad(forward(), inputs, grad), "forward": torch.no_grad()(forward)}
+    if gate_named(setting.gate).hard:
+        del modes["forward"]  # it follows one path on either route
+    return reached, modes
 
 
-def best_seconds(work: Callable[[], object], routes: tuple[Skipping, ...], seconds: float) -> dict[Skipping, float]:
-    """The order changes at each turn, since a call finds the cache as the one before left it."""
+def take_turns(work: Callable[[], object], routes: tuple[Skipping, ...], seconds: float) -> list[list[float]]:
+    """Each route's times. The order changes at each turn, since a call finds the cache as the one before left it."""
     clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
-    best = dict.fromkeys(routes, float("inf"))
+    times: dict[Skipping, list[float]] = {route: [] for route in routes}
     turns, end = 0, clock() + seconds
     while turns < FEWEST_TURNS or clock() < end:
         for route in routes[:: (-1) ** turns]:
             with use_skipping(route):
                 start = clock()
                 work()
-                best[route] = min(best[route], clock() - start)
+                times[route].append(max(clock() - start, 1e-9))
         turns += 1
-    return best
+    return list(times.values())
 
 
 def main() -> None:
@@ -98,10 +102,10 @@ def main() -> None:
         reached, modes = prepare(setting)
         line = f"{setting.shape!s:26}{setting.gate:14}crowd: {setting.crowd:14}{reached:7.1f} leaves"
         for mode, work in modes.items():
-            dense, *others = best_seconds(work, routes, 0 if options.tiny else SECONDS).values()
-            speedups = [dense / max(other, 1e-9) for other in others]
+            dense, *others = take_turns(work, routes, 0 if options.tiny else SECONDS)
+            speedups = [statistics.median(map(operator.truediv, dense, other)) for other in others]
             ratios.append(speedups[0])
-            line += f" | {mode} {dense * 1e3:7.2f} ms dense, " + ", forced ".join(f"{s:5.2f}x" for s in speedups)
+            line += f" | {mode} {min(dense) * 1e3:7.2f} ms dense, " + ", forced ".join(f"{s:5.2f}x" for s in speedups)
         print(line, flush=True)
     print(f"lowest {min(ratios):.2f}x, median {statistics.median(ratios):.2f}x, highest {max(ratios):.2f}x")
 
