@@ -14,6 +14,7 @@ from neuroforest import ops
 REACH = {"by_level": baselines.reach_by_level, "by_broadcast": baselines.reach_by_broadcast}
 with_baselines = contenders(*(f"{kind} {form}" for kind in ("eager", "compiled") for form in REACH))
 FULL_TREES = [Shape(1024, 0, 128, 6, 10), Shape(1, 0, 128, 6, 10)]
+OTHER_NODES = [NODE._replace(batch=1), NODE._replace(batch=64), NODE._replace(outputs=1)]
 
 
 def make_inputs(bench: Bench, shape: Shape, logits_per_tree: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -22,7 +23,9 @@ def make_inputs(bench: Bench, shape: Shape, logits_per_tree: int, dtype: torch.d
 
 
 @contenders("eager", "compiled")
-@pytest.mark.parametrize("shape", [NODE, pytest.param(NODE._replace(batch=1), marks=pytest.mark.wide)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [NODE, *(pytest.param(shape, marks=pytest.mark.wide) for shape in OTHER_NODES)], ids=str
+)
 def test_oblivious_forest(bench: Bench, contender: str, shape: Shape, mode: str, dtype: torch.dtype) -> None:
     shape = bench.shaped(shape)
     function = partial(ops.oblivious_forest, per_tree=True) if contender == OURS else baselines.oblivious

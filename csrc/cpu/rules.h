@@ -42,7 +42,7 @@ constexpr int64_t kMaxPartialBytes = 64 * kMiB;
 constexpr int64_t kMaxScratchBytes = 256 * kMiB;
 constexpr int64_t kRowPartialBytes = 2 * kMiB;  // per tree group
 // A running sum over more rows than this would lose digits.
-constexpr int64_t kMaxGroupRows = 16384;
+constexpr int64_t kMaxGroupRows = 8192;
 
 // Recomputing a logit costs a multiply-add per feature, so more features justify keeping more.
 constexpr int64_t kKeptBytesPerFeature = 64 * kKiB;
@@ -51,8 +51,9 @@ constexpr int64_t kMaxKeptBytes = 64 * kMiB;
 // Factored oblivious trees. A block of rows has its gates worked out together, and a chunk shares transposed leaves.
 constexpr int kLowerLevels = 3;
 constexpr int kMostUpperLevels = 7;
-constexpr int kMostInterleaved = 10;           // levels, or outputs
-constexpr int64_t kMostFactoredLeaves = 4096;  // times outputs
+constexpr int kMostInterleaved = 10;            // levels, or outputs
+constexpr int64_t kMostFactoredLeaves = 4096;   // times outputs
+constexpr int64_t kCachedFactoredLeaves = 512;  // more of them leave the first-level cache
 constexpr int64_t kFactoredBlockRows = 8;
 constexpr int64_t kFactoredChunkRows = 256;
 
@@ -63,8 +64,7 @@ constexpr int64_t kFewestVisits = 8192;
 constexpr int64_t kMostPlaces = 1 << 30;  // leaves in all trees, which the lists number in 32 bits
 // With soft gates, a sample of the pairs tells whether to skip. It may cost this share of the dense call.
 constexpr double kProbeShare = 0.02;
-constexpr double kColdVisits = 1.5;  // a visit of the sample, which finds less in the cache, in other visits
-constexpr int64_t kPairsPerSample = 64;
+constexpr int64_t kPairsPerSample = 128;
 constexpr int64_t kFewestSamples = 16;
 constexpr int64_t kMostSamples = 256;
 // Skipping must promise to cost at most this share, since neither the sample nor the costs are exact.
@@ -83,13 +83,14 @@ constexpr double kThreadCost = 3e5;        // of waking the team
 constexpr double kBackwardPasses = 3;      // of a backward pass, in forward passes
 constexpr double kDenseStepPasses = 3.8;   // of forward and backward together
 constexpr double kFactoredTermCost = 1.3;  // of a leaf's value in a factored tree
+constexpr double kUncachedFactor = 2.7;    // by which that grows outside the first-level cache
 constexpr double kFactoredRowCost = 100;   // of a row there, beside its leaves and gates
 constexpr double kVisitCost = 220;         // of a row at a node or a leaf, when nodes are skipped
 constexpr double kUpdateCost = 200;        // of adding a line to a sum there
 constexpr double kPickedTermCost = 5;      // of each term in either
 constexpr double kHardNodeCost = 900;      // of a node on a hard path in backward, whose sums are short and irregular
 constexpr double kScanCost = 6;            // of looking whether an element is finite
-constexpr double kSkipSetupCost = 2e5;     // of a plan and its memory
+constexpr double kSkipSetupCost = 4e5;     // of a plan and its memory
 
 // Costs, in vector multiply-adds, of a product whose terms lie across the lanes.
 constexpr double kDotVectorCost = 1.5;

@@ -21,37 +21,47 @@ class Costs {
     SharedSums sums{forest.per_tree ? 0 : forest.output_width(), 0};
     Plan dense = make_plan(forest, Pass::kForward, strategy, sums, element_size, threads);
     int64_t tasks = dense.tasks();
-    dense_ = dense.cost * (trains_ ? kDenseStepPasses : 1);
+    passes_ = trains_ ? kDenseStepPasses : 1;
+    dense_ = dense.cost * passes_;
     pairs_ = double(forest.rows) * forest.trees() / tasks;
-    double scanned = forest.rows * product_width(forest);
-    if (trains_) scanned += forest.trees() * forest.leaves() * (product_width(forest) + 1);
-    fixed_ = kSkipSetupCost + kScanCost * scanned / tasks;
+    double parameters = double(forest.trees()) * forest.leaves() * (product_width(forest) + 1) / tasks;
+    double scanned = double(forest.rows) * product_width(forest) / tasks + (trains_ ? parameters : 0);
+    affordable_ = kSkipMargin * dense_ - kSkipSetupCost - kScanCost * scanned;
+    fetching_all_ = passes_ * kMemoryCost * parameters;
+    probes_ = trains_ && !kept_stride(forest, element_size) ? 2 : 1;  // kept logits tell backward the answer
   }
 
   // Hard gates: forward follows one path. Backward follows it again, and a side path from each of its nodes.
   bool hard_is_cheaper() const {
     double depth = forest_.depth;
-    double nodes =
-        depth * (depth + 3) / 2 * visit(forest_.features) + depth * (2 * update(forest_.features) + kHardNodeCost);
+    double visits = depth * (depth + 3) / 2;
+    double nodes = visits * visit(forest_.features) + depth * (2 * update(forest_.features) + kHardNodeCost);
     double leaves = (depth + 2) * visit(forest_.outputs) + 2 * update(forest_.outputs);
-    return pairs_ * (nodes + leaves) < affordable();
+    return pairs_ * (nodes + leaves) + std::min(fetching_all_, pairs_ * visits * passes_ * fetch()) < affordable_;
   }
 
-  // Soft gates: how many nodes and leaves a row may visit in a tree, on average. At most half of them are leaves.
-  double most_visits() const { return affordable() / pairs_ / mean_visit(trains_); }
+  // Soft gates: how many nodes and leaves a row may visit in a tree, on average. Either each visit fetches its
+  // parameters from memory, or all are fetched once.
+  double most_visits() const {
+    double each = mean_visit();
+    return std::max(affordable_ / (each + passes_ * fetch()), (affordable_ - fetching_all_) / each) / pairs_;
+  }
 
   // How many visits a thread may spend on finding out.
-  double probe_visits() const { return (kProbeShare * dense_ - kSkipSetupCost) / mean_visit(false) / kColdVisits; }
+  double probe_visits() const {
+    return (kProbeShare * dense_ / probes_ - kSkipSetupCost) / (visit(forest_.features) + fetch());
+  }
 
  private:
-  double affordable() const { return kSkipMargin * dense_ - fixed_; }
   double visit(int64_t width) const { return visit_cost(width, lanes_); }
   double update(int64_t width) const { return update_cost(width, lanes_); }
+  double fetch() const { return kMemoryCost * round_up(std::max(forest_.features, forest_.outputs), lanes_); }
 
-  double mean_visit(bool trains) const {
+  // At most half of the visits are to leaves.
+  double mean_visit() const {
     double node = visit(forest_.features);
     double leaf = visit(0) + update(forest_.outputs);
-    if (trains) {
+    if (trains_) {
       node += visit(forest_.features) + 2 * update(forest_.features);
       leaf += visit(forest_.outputs) + update(forest_.outputs);
     }
@@ -61,9 +71,12 @@ class Costs {
   const Forest& forest_;
   bool trains_;
   int64_t lanes_;
+  double passes_;
   double dense_;
   double pairs_;
-  double fixed_;
+  double affordable_;
+  double fetching_all_;
+  int probes_;
 };
 
 // Every task walks a sample of its own pairs: a few crowded rows must not hold up the thread that gets them.

@@ -34,8 +34,9 @@ double one_path_cost(const Forest& forest, int64_t rows) {
 
 double factored_cost(const Forest& forest, int64_t rows, int64_t lanes) {
   double size = forest.leaves() * forest.outputs;
-  double per_row = kFactoredTermCost * size + forest.depth * kGateCost + kFactoredRowCost;
-  return (size * kTransposeCost + rows * per_row) / filled_lanes(forest, lanes);
+  double leaves =
+      size * (kTransposeCost + rows * kFactoredTermCost) * (size > kCachedFactoredLeaves ? kUncachedFactor : 1);
+  return (leaves + rows * (forest.depth * kGateCost + kFactoredRowCost)) / filled_lanes(forest, lanes);
 }
 
 bool fits_factored(const Forest& forest) {

@@ -9,22 +9,6 @@
 
 namespace nf::NF_VARIANT {
 
-// Lane i of the result is lane Source::of(i) of a and b together.
-template <class Source, int... kLane>
-NF_INLINE Vec pick_lanes(Vec a, Vec b, std::integer_sequence<int, kLane...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(a, b, Source::of(kLane)...);
-#else
-  return __builtin_shuffle(a, b, IntVec{Source::of(kLane)...});
-#endif
-}
-
-// One half of a, lane by lane with one half of b.
-template <int kHalfOfA, int kHalfOfB>
-struct Zipped {
-  static constexpr int of(int lane) { return lane / 2 + (lane % 2 ? 2 + kHalfOfB : kHalfOfA) * kLanes / 2; }
-};
-
 // The even or odd lanes of a, then the even or odd lanes of b.
 template <int kOddOfA, int kOddOfB>
 struct Unzipped {
@@ -37,7 +21,6 @@ struct Records;
 template <int... kField>
 struct Records<std::integer_sequence<int, kField...>> {
   static constexpr int kWidth = sizeof...(kField);
-  static constexpr std::make_integer_sequence<int, kLanes> kAllLanes{};
 
   static void to_lanes(const Real* records, Vec* fields) {
     Vec all[] = {load(records + kField * kLanes)...};

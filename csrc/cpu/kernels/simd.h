@@ -97,18 +97,27 @@ class FirstLanes {
 #endif
 };
 
-template <int kFirst, int... kLane>
-NF_INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, kLane...>) {
+// Lane i of the result is lane Source::of(i) of a and b together.
+template <class Source, int... kLane>
+NF_INLINE Vec pick_lanes(Vec a, Vec b, std::integer_sequence<int, kLane...>) {
 #if defined(__clang__)
-  return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * kLanes)...);
+  return __builtin_shufflevector(a, b, Source::of(kLane)...);
 #else
-  return __builtin_shuffle(a, b, IntVec{(kFirst + kLane / 2 + kLane % 2 * kLanes)...});
+  return __builtin_shuffle(a, b, IntVec{Source::of(kLane)...});
 #endif
 }
 
+constexpr std::make_integer_sequence<int, kLanes> kAllLanes{};
+
+// One half of a, lane by lane with one half of b.
+template <int kHalfOfA, int kHalfOfB>
+struct Zipped {
+  static constexpr int of(int lane) { return lane / 2 + (lane % 2 ? 2 + kHalfOfB : kHalfOfA) * kLanes / 2; }
+};
+
 // a[0], b[0], a[1], b[1], ... over the low halves of the two, and the same over the high halves.
-NF_INLINE Vec zip_low(Vec a, Vec b) { return interleave<0>(a, b, std::make_integer_sequence<int, kLanes>()); }
-NF_INLINE Vec zip_high(Vec a, Vec b) { return interleave<kLanes / 2>(a, b, std::make_integer_sequence<int, kLanes>()); }
+NF_INLINE Vec zip_low(Vec a, Vec b) { return pick_lanes<Zipped<0, 0>>(a, b, kAllLanes); }
+NF_INLINE Vec zip_high(Vec a, Vec b) { return pick_lanes<Zipped<1, 1>>(a, b, kAllLanes); }
 
 // How many vectors sum_lanes takes.
 constexpr int kSummed = kLanes < 8 ? kLanes : 8;
