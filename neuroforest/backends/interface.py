@@ -48,7 +48,7 @@ class Passes(Generic[Inputs, Sizes]):
     Tensors arrive checked and contiguous, with autocast and gradients off. On a GPU back end, all but indices
     start on a 16-byte boundary. In forward, `kept` is a list that takes whatever backward could reuse, or None;
     backward must also work when it comes back empty. `needs` and the gradients are records like `inputs`.
-    A gradient may come back in any floating dtype.
+    A gradient may come back in any floating dtype. What `forest` keeps must not depend on the leaves: see mass.py.
     """
 
     forward: Callable[[Inputs, Sizes, Kept], Tensor]

@@ -1,6 +1,7 @@
 """A forest classifier whose errors are corrected by further forests."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -119,8 +120,10 @@ class BoostedForest(nn.Module):
         """Every head's output from one fused call: [..., heads, classes]."""
         if not self.heads:
             return None
-        weight, leaves = (torch.stack([getattr(head, name) for head in self.heads]) for name in ("weight", "leaves"))
-        return ops.forest(x.detach(), weight, None, leaves, gate=self.base.gate)
+        heads: Any = self.heads
+        weights = [head.weight if head.temperature is None else head.weight / head.temperature for head in heads]
+        leaves = torch.stack([head.leaves for head in heads])
+        return ops.forest(x.detach(), torch.stack(weights), None, leaves, gate=self.base.gate)
 
     def _accumulate(self, log_base: Tensor, corrections: Tensor | None) -> Tensor:
         start = (log_base.exp() if self.boost_from == "probability" else log_base).unsqueeze(-2)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from neuroforest.nn import NeuralForest, ObliviousForest
+from neuroforest.nn import BoostedForest, NeuralForest, ObliviousForest
 
 
 @pytest.fixture(params=[NeuralForest, ObliviousForest])
@@ -48,6 +48,13 @@ def test_reach_penalty_and_em_follow_it():
     assert_close(forest.leaves, other.leaves)
     assert_close(forest.leaf_reach(x), other.leaf_reach(x))
     assert_close(forest.balance_penalty(x), other.balance_penalty(x))
+
+
+def test_boost_heads_follow_their_own():
+    model, x = BoostedForest(5, 3, trees=2, depth=2, heads=2), torch.randn(7, 5)
+    torch.nn.init.normal_(model.heads[1].leaves)
+    model.heads[1].temperature = 0.3
+    assert_close(model.stages(x).diff(dim=1)[:, 1], model.heads[1](x))
 
 
 def test_annealing_writes_in_place_and_never_recompiles(layer):
