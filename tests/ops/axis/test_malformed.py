@@ -10,7 +10,7 @@ from tests.ops.axis.cases import random_case, step
 from tests.targets import target_fixture
 
 GOOD = {"feature": [0, 1], "children": [[1, -1], [-2, -3]], "roots": [0]}
-kernels = target_fixture("cpu")
+kernels = target_fixture("cpu", "emulator")
 
 
 @pytest.mark.parametrize(
@@ -82,4 +82,4 @@ def test_overwritten_tables_are_refused_or_harmless(kernels, rows, is_hard):
                 with suppress(IndexError):
                     step(lambda x, *rest, trees=trees: ops.axis_forest(x, trees, *rest), values, torch.float32)
                     finished += 1
-    assert 0 < finished < calls
+    assert 0 < finished < calls if kernels.backend == "cpu" else finished == calls  # a GPU refuses nothing
