@@ -17,12 +17,14 @@ namespace {
 
 void grow_trees(Buffer bins, Buffer bin_counts, Buffer weights, Buffer guide_gradient, Buffer guide_hessian,
                 Buffer gradient, Buffer hessian, Buffer seeds, Buffer raw, Buffer splits, Buffer leaves, Buffer sizes,
-                int forests, int64_t rows, int features, int guides, int outputs, GrowthRules rules, int threads) {
-  const BinnedTable table{bins.as<uint8_t>(), bin_counts.as<int32_t>(), rows, features};
+                int forests, int64_t rows, int features, int guides, int outputs, bool shares_bins, GrowthRules rules,
+                int threads) {
   const int64_t most_leaves = int64_t(1) << rules.depth;
   std::atomic<bool> is_out_of_memory = false;
   parallel_for(forests, threads, [&](int64_t forest) {
     FlushDenormals flush;
+    const uint8_t* own_bins = bins.as<uint8_t>() + (shares_bins ? 0 : forest * features * rows);
+    const BinnedTable table{own_bins, bin_counts.as<int32_t>(), rows, features};
     auto own = [&](Buffer buffer, int width) { return buffer.as<float>() + forest * rows * width; };
     const Growth growth{own(weights, 1),
                         {own(guide_gradient, guides), own(guide_hessian, guides), guides},

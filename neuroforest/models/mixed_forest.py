@@ -15,7 +15,7 @@ FEW_ROWS = 8  # for which the host's cost of a call for each member would be mos
 
 
 class Ranks(nn.Module):
-    """Turns the first `numbers` features into ranks from 0 to 1, along straight pieces: [B, F] -> [B, F].
+    """Turns the first `numbers` features into ranks from 0 to 1, along straight pieces: [..., F] -> [..., F].
 
     A rank is the mean of two, among the rows and among the distinct values, so a common value leaves the others room.
     """
@@ -45,6 +45,8 @@ class Ranks(nn.Module):
             self.knots[feature], self.pieces[:, feature] = torch.from_numpy(knots), torch.from_numpy(np.stack(pieces))
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.dim() > 2:
+            return self(x.flatten(end_dim=-2)).view(x.shape)
         numbers = len(self.knots)
         values = x[:, :numbers].T.contiguous()
         piece = torch.searchsorted(self.knots, values.detach(), right=True)
@@ -56,6 +58,7 @@ class TableForests(TableForest):
     """`members` TableForests that learn side by side, each with its own warp: [B, F] -> [members, B, out_features].
 
     `forest` holds their trees, one member's after another's, and `start` is added to every output.
+    Where each member has features of its own, x is [B, members, F].
     """
 
     start: Tensor
@@ -104,6 +107,8 @@ class TableForests(TableForest):
 
     def _features(self, x: Tensor, members: slice) -> Tensor:
         """[members, B, F]. The ramps are the same for all, so they are worked out once."""
+        if x.dim() == 3:
+            return torch.cat([self._features(x[:, own], slice(own, own + 1)) for own in range(self.members)[members]])
         warp, numbers = self.warp, x[:, : self.numbers].T.contiguous()
         ramps = (numbers[:, None] - warp.starts[..., None]).mul_(warp.slopes[..., None]).clamp_(0, 1)
         heights = warp.heights[:, members]

@@ -69,7 +69,8 @@ class Booster:
         else:
             x, self.y, self.judged = torch.cat([x, given.x]), torch.cat([rows.y, given.y]), given
             self.weights = F.pad(self.weights, (0, len(given)))
-        self.bins, self.bin_counts, self.edges = _binned(x)
+        bins, self.bin_counts, self.edges = _binned(x.flatten(end_dim=-2))
+        self.bins = bins.view(len(bins), len(x), -1).permute(2, 0, 1).contiguous()  # x may differ by member
 
     def forests(self, growths: Sequence[Growth]) -> list[AxisForest]:
         """For each member, a soft forest that mixes one or two runs. None at all if a member finds no split."""
@@ -82,7 +83,7 @@ class Booster:
             return []
         total = sum(share for _, share in kept)
         return [
-            joined(len(self.bins), [(self._trees(run, member), share / total) for run, share in kept])
+            joined(len(self.edges), [(self._trees(run, member), share / total) for run, share in kept])
             for member in range(len(self.weights))
         ]
 
@@ -92,7 +93,7 @@ class Booster:
         objective, judged, members = self.objective, self.judged, len(self.weights)
         rules = GrowthRules(
             depth=growth.depth,
-            features_per_split=min(math.ceil(growth.feature_share * len(self.bins)), MOST_FEATURES_PER_SPLIT),
+            features_per_split=min(math.ceil(growth.feature_share * len(self.edges)), MOST_FEATURES_PER_SPLIT),
             candidates=growth.candidates,
             row_share=growth.row_share,
             rate=growth.rate,

@@ -145,15 +145,24 @@ class CategoryColumn:
         return np.array([*map(self.rates.get, self._spellings.exact), [0.0] * self.widths[0]], np.float32)
 
     def encode_out_of_fold(
-        self, column: pd.Series, outcomes: np.ndarray, groups: np.ndarray | None, numbers: np.ndarray
+        self,
+        column: pd.Series,
+        outcomes: np.ndarray,
+        groups: np.ndarray | None,
+        numbers: np.ndarray,
+        counted: np.ndarray | bool = True,
     ) -> None:
-        """Rates for the training rows, from other rows and groups alone: a row's own target must not be its input."""
+        """Rates for the training rows, from other rows and groups alone: a row's own target must not be its input.
+
+        Only the targets of the `counted` rows go into any rate.
+        """
         codes, categories = as_categories(column)
         units = np.arange(len(codes)) if groups is None else pd.factorize(groups)[0]
         folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % RATE_FOLDS
         for fold in range(RATE_FOLDS):
             inside = folds == fold
-            numbers[inside] = _rates(codes[~inside], outcomes[~inside], len(categories))[codes[inside]]
+            others = ~inside & counted
+            numbers[inside] = _rates(codes[others], outcomes[others], len(categories))[codes[inside]]
 
 
 Column = NumberColumn | CategoryColumn

@@ -136,6 +136,10 @@ class Rows:
     def tensors(self) -> list[Tensor]:
         return [tensor for tensor in (self.x, self.y, self.weights, self.folds) if tensor is not None]
 
+    def of_first_member(self) -> Rows:
+        """For a table's rows that have features for each member of a bagged model: [N, members, F]."""
+        return replace(self, x=self.x[:, 0]) if self.x.dim() == 3 else self
+
     def mapped(self, change: Callable[[Tensor], Tensor]) -> Rows:
         folds = None if self.folds is None else change(self.folds)
         return Rows(change(self.x), change(self.y), change(self.weights), self.device, folds)

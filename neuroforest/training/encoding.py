@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import product
 from typing import Any
 
 import narwhals as nw
@@ -11,12 +12,21 @@ import numpy as np
 import pandas as pd
 import torch
 
-from neuroforest.training.columns import FEW_ROWS, TableEncoder, as_numbers, holds_dates, holds_numbers, squash
+from neuroforest.training.columns import (
+    FEW_ROWS,
+    CategoryColumn,
+    TableEncoder,
+    as_numbers,
+    holds_dates,
+    holds_numbers,
+    squash,
+)
 from neuroforest.training.data import LOSSES, Dataset, Inputs, Kind, Rows, Task
 from neuroforest.training.few_rows import FewRowsEncoder
 
 MOST_CLASSES = 10_000
 RATED_CLASSES = 16
+MOST_VALUES_BY_FOLD = 2**28
 BRIGHT_BYTE = 32  # no image on a scale of 0 to 1 comes near it
 
 
@@ -167,6 +177,27 @@ class Encoder:
         if not weights.any():
             raise ValueError("every row is of a class whose weight is 0")
         return Rows(x, y, torch.tensor(weights / weights.mean(), dtype=torch.float32), x.device)
+
+    def for_each_fold(self, dataset: Dataset, rows: Rows, members: int) -> Rows:
+        """The training `rows`, with x as [N, members, F] if it has categories' rates: each without its fold's targets.
+
+        Trees can otherwise read a held-out row's target from the rates of the rows that they learn.
+        """
+        if not isinstance(self.inputs, TableEncoder) or rows.folds is None:
+            return rows
+        spans = zip(self.inputs.columns, self.inputs.spans())
+        rated = [(column, span) for column, (span, _) in spans if isinstance(column, CategoryColumn) and column.rates]
+        if not rated or (members > 1 and members * rows.x.numel() > MOST_VALUES_BY_FOLD):
+            return rows
+        table, outcomes, x = (
+            as_table_or_array(dataset.inputs),
+            _outcomes(dataset),
+            rows.x[:, None].repeat(1, members, 1),
+        )
+        for member, (column, span) in product(range(members), rated):
+            counted = (rows.folds != member).numpy()
+            column.encode_out_of_fold(table[column.name], outcomes, dataset.groups, x.numpy()[:, member, span], counted)
+        return replace(rows, x=x)
 
     def encode_targets(self, targets: np.ndarray) -> torch.Tensor:
         """The `y` of `Rows`."""

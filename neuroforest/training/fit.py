@@ -58,11 +58,12 @@ def fit(
         if options.validation is not None:
             raise ValueError("scoring is for the validation rows, so validation must be above 0")
         recipe.options = replace(recipe.options, validation=0.1)
-    rows = encoder.encode(with_copies_grouped(dataset), training=True)  # no category's rate comes from a copy
+    grouped = with_copies_grouped(dataset)  # so that no category's rate comes from a copy
+    rows = encoder.encode(grouped, training=True)
     given = dataset.validation and encoder.encode(replace(dataset.validation, class_weights=dataset.class_weights))
     digest = checkpoint and _digest(rows) + (_digest(given) if given else "")
     scorer = Scorer(scoring, encoder, dataset.validation or dataset) if scoring else None
-    rows, validation, judged = _divided(dataset, rows, given or None, recipe, seed)
+    rows, validation, judged = _divided(grouped, encoder, rows, given or None, recipe, seed)
     scorer = scorer and scorer.take(judged)
 
     with _training_settings(device):
@@ -102,7 +103,7 @@ def fit_encoder(dataset: Dataset, options: Options) -> Encoder:
 
 
 def _divided(
-    dataset: Dataset, rows: Rows, given: Rows | None, recipe: Recipe, seed: int
+    dataset: Dataset, encoder: Encoder, rows: Rows, given: Rows | None, recipe: Recipe, seed: int
 ) -> tuple[Rows, Rows, np.ndarray]:
     """The training rows, the validation rows, and the latter's indices. In a bagged model a row can be both."""
     if isinstance(recipe, ForestRecipe):
@@ -110,7 +111,7 @@ def _divided(
             folds = np.zeros(len(given), int)
         else:
             folds = assign_folds(dataset, recipe.options.folds, recipe.options.validation, seed)
-            rows = replace(rows, folds=torch.from_numpy(folds))
+            rows = encoder.for_each_fold(dataset, replace(rows, folds=torch.from_numpy(folds)), recipe.options.folds)
         judged = validation_rows(folds, recipe.task, seed)
         return rows, (given or rows).take(torch.from_numpy(judged)), judged
     if given:

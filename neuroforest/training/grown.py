@@ -1,6 +1,7 @@
 """The members' axis-aligned trees while they are tuned by gradient."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import torch
@@ -40,7 +41,7 @@ def joined(features: int, terms: Sequence[tuple[Trees, Tensor | float]], bias: T
 
 
 class GrownForests(nn.Module):
-    """[B, F] -> [members, B, C]. Besides its own parameters, each forest learns a gain, and a sharpness by feature."""
+    """[B, F] or [B, members, F] -> [members, B, C]. Each forest also learns a gain, and a sharpness by feature."""
 
     start: Tensor
 
@@ -53,9 +54,10 @@ class GrownForests(nn.Module):
 
     def forward(self, x: Tensor, members: slice = slice(None)) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):  # thresholds in 16 bits would be other thresholds
-            ranks, outputs = self.ranks(x), []
-            for forest, sharpness, gain in self._members(members):
-                trees = ops.axis_forest(ranks, forest.structure, forest.threshold, sharpness, forest.leaves)
+            ranks = self.ranks(x[:, members]).unbind(dim=1) if x.dim() == 3 else repeat(self.ranks(x))
+            outputs = []
+            for own, (forest, sharpness, gain) in zip(ranks, self._members(members)):
+                trees = ops.axis_forest(own, forest.structure, forest.threshold, sharpness, forest.leaves)
                 outputs.append((trees + forest.bias) * gain)
             return torch.stack(outputs) + self.start
 

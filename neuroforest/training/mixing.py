@@ -51,7 +51,7 @@ def _grown(recipe: ForestRecipe, model: MixedForest, rows: Rows, validation: Row
 
     ranks, start = Ranks(recipe.task.numbers), model.oblique.start
     rows = sampled(rows, recipe.growing_rows)
-    ranks.initialize_from(rows.x)
+    ranks.initialize_from(rows.of_first_member().x)
     given = sampled(validation, recipe.growing_rows // 4) if validation.folds is None else None
     given = given and replace(given, x=ranks(given.x))
     rows = replace(rows, x=ranks(rows.x))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -53,6 +54,24 @@ def test_no_fold_learns_the_rows_that_it_holds_out_or_their_copies():
     predictor = fit(noise.take(np.tile(np.arange(150), 3)), quick(folds=5, grown_trees=50, epochs=4))
     assert predictor.history[-1]["loss"] < 0.7
     assert least_error(predictor) > 0.9
+
+
+def test_a_folds_rates_hold_no_target_of_the_rows_that_it_holds_out():
+    random = np.random.default_rng(0)
+    shops, folds = random.integers(0, 80, 800), torch.arange(800) % 2
+    dataset = Dataset(
+        pd.DataFrame({"shop": shops.astype(str)}), shops % 2 + random.normal(0, 0.1, 800), regression=True
+    )
+    shuffled = dataset.targets.copy()
+    random.shuffle(shuffled[::2])
+    encoder = fitting.fit_encoder(dataset, quick())
+    first, second = (
+        encoder.for_each_fold(each, replace(encoder.encode(each, training=True), folds=folds), 2).x
+        for each in (dataset, replace(dataset, targets=shuffled))
+    )
+    torch.testing.assert_close(first[:, 0], second[:, 0])
+    assert (first[:, 1] - second[:, 1]).abs().max() > 0.5
+    assert np.abs(fit(dataset, quick(grown_trees=60)).predict(dataset.inputs) - shops % 2).mean() < 0.15
 
 
 @pytest.mark.parametrize("rows", [2, 3, 12, 55])

@@ -41,13 +41,14 @@ def grow_round(
 ) -> Round:
     """Grow a tree for each of K forests, and add its values to `raw` [K, N, C]. Threads do not change the result.
 
-    `bins` is uint8 [F, N], below `bin_counts`, int32 [F]. `weights` is [K, N], and `seeds` int64 [K].
+    `bins` is uint8 [K or 1, F, N], below `bin_counts`, int32 [F]. `weights` is [K, N], and `seeds` int64 [K].
     The gradient and hessian in `derivatives`, each like `raw`, give the leaves' values. Those in `guides`, each
     [K, N, at most MOST_GUIDES], choose the splits.
     """
-    (forests, rows, outputs), features, width = raw.shape, len(bins), guides[0].shape[-1]
+    (forests, rows, outputs), features, width = raw.shape, len(bin_counts), guides[0].shape[-1]
+    shares_bins = len(bins) == 1
     expected = [
-        (bins, torch.uint8, (features, rows)),
+        (bins, torch.uint8, (1 if shares_bins else forests, features, rows)),
         (bin_counts, torch.int32, (features,)),
         (weights, torch.float32, (forests, rows)),
         *((tensor, torch.float32, (forests, rows, min(width, MOST_GUIDES))) for tensor in guides),
@@ -65,6 +66,6 @@ def grow_round(
         torch.zeros(forests, 2**rules.depth, outputs),
         torch.zeros(forests, dtype=torch.int64),
     )
-    sizes = forests, rows, features, width, outputs
+    sizes = forests, rows, features, width, outputs, shares_bins
     native.grow_trees(*(each[0] for each in expected), *grown, *sizes, tuple(rules), torch.get_num_threads())
     return grown

@@ -127,7 +127,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
         return MixedForest(forests)
 
     def initialize(self, model: MixedForest, rows: Rows) -> None:
-        model.oblique.initialize_from(rows.sample(oblique.INITIALIZATION_ROWS).x)
+        model.oblique.initialize_from(rows.of_first_member().sample(oblique.INITIALIZATION_ROWS).x)
         model.oblique.start.copy_(self.objective.start(rows.y, rows.weights))
 
     def optimizers(self, model: Any) -> list[Optimizer]:
@@ -150,7 +150,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
         return model(x)
 
     def finish(self, model: MixedForest, rows: Rows) -> None:
-        oblique.put_telling_tree_first(model.oblique, self.options.trees, rows, self.objective)
+        oblique.put_telling_tree_first(model.oblique, self.options.trees, rows.of_first_member(), self.objective)
 
     def leaf_reach(self, model: MixedForest, x: Tensor) -> Tensor:
         return oblique.first_tree_reach(model.oblique, x)

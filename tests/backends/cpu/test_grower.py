@@ -9,14 +9,14 @@ EXACT = GrowthRules(3, 5, 256, row_share=1, rate=0.5, penalty=1, least_hessian=3
 
 def problem(outputs):
     random = torch.Generator().manual_seed(0)
-    bins = torch.randint(BINS, (5, ROWS), generator=random, dtype=torch.uint8)
+    bins = torch.randint(BINS, (FORESTS, 5, ROWS), generator=random, dtype=torch.uint8)
     weights = torch.randint(3, (FORESTS, ROWS), generator=random).float()
     gradient = torch.randn(FORESTS, ROWS, outputs, generator=random)
     return bins, weights, gradient, torch.rand(gradient.shape, generator=random) + 0.1
 
 
 def grown(bins, weights, gradient, hessian, rules):
-    raw, counts = torch.zeros_like(gradient), torch.full((len(bins),), BINS, dtype=torch.int32)
+    raw, counts = torch.zeros_like(gradient), torch.full((5,), BINS, dtype=torch.int32)
     derivatives = gradient, hessian
     return grow_round(bins, counts, weights, derivatives, derivatives, torch.arange(FORESTS), raw, rules), raw
 
@@ -40,12 +40,13 @@ def test_the_tree_is_the_one_that_a_full_search_finds(outputs):
     bins, weights, gradient, hessian = problem(outputs)
     _, raw = grown(bins, weights, gradient, hessian, EXACT)
     own, used = weights[-1, :, None], weights[-1] > 0
-    expected = by_search(bins, gradient[-1] * own, hessian[-1] * own, used, EXACT.depth)
+    expected = by_search(bins[-1], gradient[-1] * own, hessian[-1] * own, used, EXACT.depth)
     torch.testing.assert_close(raw[-1, used], expected[used])
 
 
 def test_every_row_gets_the_leaf_that_the_splits_lead_to_whatever_the_threads():
     bins, *rest = problem(2)
+    bins = bins[:1]
     rules, threads = (
         EXACT._replace(depth=5, features_per_split=2, candidates=4, row_share=0.5, jitter=2),
         torch.get_num_threads(),
@@ -59,7 +60,7 @@ def test_every_row_gets_the_leaf_that_the_splits_lead_to_whatever_the_threads():
     assert trees.sizes.min() > 5
     for splits, leaves, values in zip(trees.splits.tolist(), trees.leaves, raw):
         reached = []
-        for row in bins.T.tolist():
+        for row in bins[0].T.tolist():
             node = 0
             while node >= 0:
                 feature, last_left_bin, *children = splits[node]
