@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from sklearn.datasets import load_iris
 
-from benchmarks import chart, grcan_paper, table, tables
+from benchmarks import chart, grcan_paper, skipping, table, tables
 
 
 def result(row, contender, seconds, **more):
@@ -57,3 +57,9 @@ def test_every_model_of_grcans_paper_gets_a_row(tmp_path, capsys):
     grcan_paper.main([str(tmp_path), "--data", "iris", "--runs", "1", "--set", "epochs=1", "trees=2"])
     printed = capsys.readouterr().out
     assert all(f"| iris | {model} | 1 | 1 |" in printed for model in grcan_paper.MODELS)
+
+
+def test_skipping_is_timed_beside_the_dense_kernels(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["skipping", "--tiny", "--no-named", "--forced", "--random-shapes", "3"])
+    skipping.main()
+    assert capsys.readouterr().out.count("| step") == 3
