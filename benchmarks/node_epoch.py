@@ -67,7 +67,7 @@ def run(table: pd.DataFrame, accelerated: bool, **model_options: Any) -> Run:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=4000, help="a fifth of them validate")
+    parser.add_argument("--rows", type=int, default=1600, help="a fifth of them validate")
     parser.add_argument("--tiny", action="store_true", help="shrink every size, to see that it runs")
     options = parser.parse_args(arguments)
     table, sizes = made_up_table(160 if options.tiny else options.rows), {"num_trees": 4} if options.tiny else {}

@@ -25,7 +25,7 @@ class Case(NamedTuple):
     model: nn.Module
     x: Tensor
     loss: Callable[[Any, Tensor], Tensor] = lambda model, x: model(x).square().mean()
-    infer: Callable[[Any, Tensor], object] = lambda model, x: model(x)
+    infer: Callable[[Any, Tensor], Tensor] = lambda model, x: model(x)
 
 
 def odst(tiny: bool, selector: str, gate: str) -> Case:
@@ -33,7 +33,7 @@ def odst(tiny: bool, selector: str, gate: str) -> Case:
 
     functions = {"choice_function": getattr(activations, selector), "bin_function": getattr(activations, gate)}
     layer = ODST(FEATURES, 4 if tiny else 2048, depth=6, **functions)
-    layer.initialize(torch.randn(1000, FEATURES))
+    layer.initialize(torch.randn(1000, FEATURES))  # a first call would also run the peer's forward on all those rows
     layer._is_initialized_tensor.data.fill_(1)
     return Case(layer, torch.randn(64, FEATURES))
 
@@ -50,8 +50,8 @@ def deeptab(tiny: bool) -> Case:
         outputs, penalties = zip(*(tree(x[:, :width], return_penalty=True) for tree, width in zip(trees, widths)))
         return torch.stack(outputs).mean(0).square().mean() + 1e-8 * torch.stack(penalties).sum()
 
-    def infer(trees: nn.ModuleList, x: Tensor) -> list[Tensor]:
-        return [tree(x[:, :width]) for tree, width in zip(trees, widths)]
+    def infer(trees: nn.ModuleList, x: Tensor) -> Tensor:
+        return torch.stack([tree(x[:, :width]) for tree, width in zip(trees, widths)])
 
     return Case(trees, torch.randn(128, FEATURES), loss, infer)
 
@@ -99,35 +99,52 @@ def step(case: Case, model: nn.Module, fused_adam: bool) -> Callable[[], None]:
     return run
 
 
-def inference(case: Case, model: nn.Module, rows: int | None) -> Callable[[], object]:
+def inference(case: Case, model: nn.Module, rows: int | None) -> Callable[[], Tensor]:
     model.eval()
     x = case.x[:rows]
     return torch.no_grad()(lambda: case.infer(model, x))
 
 
-def least_seconds(runs: Sequence[Callable[[], object]], turns: int) -> list[float]:
+def results(case: Case, model: nn.Module) -> list[Tensor]:
+    torch.manual_seed(1)
+    x = case.x.clone().requires_grad_()
+    loss = case.loss(model.train(), x)
+    grads = torch.autograd.grad(loss, [x, *(p for p in model.parameters() if p.requires_grad)])
+    return [loss.detach(), *grads, inference(case, model, None)()]
+
+
+def largest_difference(theirs: list[Tensor], ours: list[Tensor]) -> float:
+    """Of the loss, every gradient and the output in eval(), each as a share of its largest value."""
+    return max(((a - b).abs().max() / a.abs().max()).item() for a, b in zip(theirs, ours))
+
+
+def least_seconds(runs: Sequence[Callable[[], object]], turns: int, turn_seconds: float = 0.3) -> list[float]:
     least = [math.inf] * len(runs)
     for _ in range(turns):
         for place, run in enumerate(runs):
-            for _ in range(3):  # the first finds the caches full of the other's data
+            seconds: list[float] = []
+            while len(seconds) < 2 or sum(seconds) < turn_seconds:  # the first finds the other's data in the caches
                 start = time.process_time()
                 run()
-                least[place] = min(least[place], time.process_time() - start)
+                seconds.append(time.process_time() - start)
+            least[place] = min(least[place], *seconds)
     return least
 
 
 def cell(before: float, after: float) -> str:
-    return f"{before * 1e3:.3g} → {after * 1e3:.3g} (**{before / after:.1f}x**)"
+    theirs, ours = (f"{ms:,.0f}" if ms >= 10 else f"{ms:.2g}" for ms in (before * 1e3, after * 1e3))
+    return f"{theirs} → {ours} (**{before / after:.1f}x**)"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="the cases whose names start so")
-    parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--fused-adam", action="store_true", help="Adam(fused=True) for both, in place of the default")
     parser.add_argument("--tiny", action="store_true", help="shrink every size, to see that it runs")
     options = parser.parse_args(arguments)
-    print("| ms | step | inference | one row |\n|---|---|---|---|")
+    turns = (1, 0) if options.tiny else (options.turns,)
+    print("| ms | step | inference | one row | largest difference |\n|---|---|---|---|---|")
     for name, make in CASES.items():
         if not name.startswith(options.only):
             continue
@@ -136,10 +153,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             warnings.simplefilter("ignore")
             case = make(options.tiny)
         models = case.model, neuroforest.accelerate(copy.deepcopy(case.model), quiet=True)
-        cells = [cell(*least_seconds([step(case, model, options.fused_adam) for model in models], options.turns))]
+        difference = largest_difference(*(results(case, model) for model in models))
+        cells = [cell(*least_seconds([step(case, model, options.fused_adam) for model in models], *turns))]
         for rows in (None, 1):
-            cells.append(cell(*least_seconds([inference(case, model, rows) for model in models], options.turns)))
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            cells.append(cell(*least_seconds([inference(case, model, rows) for model in models], *turns)))
+        print(f"| {name} | {' | '.join(cells)} | {difference:.0e} |", flush=True)
 
 
 if __name__ == "__main__":

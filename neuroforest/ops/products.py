@@ -1,11 +1,11 @@
-"""Products with weights laid out [in, out], for the layers. They are not public, and check no shape."""
+"""Products with weights laid out [in, out], for the layers. They are not public."""
 
 import torch
 from torch import Tensor
 
 from neuroforest.backends.operations import GROUPED_MATMUL
 from neuroforest.backends.tensors import autocast_device
-from neuroforest.ops.checks import check_floats
+from neuroforest.ops.checks import check_floats, check_shape
 from neuroforest.ops.dispatch import Op
 
 # Where `matmul` takes our kernel, which cuts a single group into few tasks.
@@ -28,6 +28,8 @@ _matmul = Op(
 
 def grouped_matmul(rows: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
     """`grouped_linear` with weight.mT and no bias, less the copy: rows [B, in], weight [G, in, out] -> [B, out]."""
+    check_shape("x", rows, (rows.shape[0], weight.shape[1]), "[rows, the layer's input features]")
+    check_shape("offsets", offsets, (weight.shape[0] + 1,), "[groups + 1]")
     return _matmul((rows, weight, offsets), check_floats(("x", "weight"), (rows, weight)))
 
 

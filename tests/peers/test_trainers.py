@@ -83,7 +83,7 @@ def test_torchensembles_forest_learns_the_same_and_pickles(capsys):
 def test_the_benchmarks_run(capsys):
     for package in ("pytorch_tabular", "deeptab", "torchensemble", "fastfeedforward"):
         imported(package)
-    peers.main(["--tiny", "--turns", "1"])
+    peers.main(["--tiny"])
     node_epoch.main(["--tiny"])
     printed = capsys.readouterr().out
     assert all(f"| {name} |" in printed for name in peers.CASES) and "epoch: " in printed

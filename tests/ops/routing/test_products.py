@@ -29,3 +29,11 @@ def test_matmul_is_torchs_on_our_kernel(dtype, monkeypatch):
     found = products.matmul(rows, weight)
     assert found.grad_fn.name() == "KernelsBackward"
     assert_close(results(found, rows, weight), results(rows @ weight, rows, weight), rtol=0, atol=2e-4)
+
+
+def test_sizes_that_do_not_fit_never_reach_a_kernel():
+    weight = torch.zeros(1, 4, 5)
+    with pytest.raises(ValueError, match="x must have shape"):
+        products.grouped_matmul(torch.zeros(2, 3), weight, torch.tensor([0, 2]))
+    with pytest.raises(ValueError, match="offsets must have shape"):
+        products.grouped_matmul(torch.zeros(2, 4), weight, torch.tensor([0, 1, 2]))
