@@ -63,6 +63,7 @@ def test_another_layer_of_the_same_name_is_passed_over():
 
 def test_nothing_else_is_disturbed(layer):
     calls = []
+    layer.train()  # all FFFs share one default activation, which another test may have left in eval()
     layer.register_forward_hook(lambda *arguments: calls.append(arguments))
     peer_class, text, attributes = type(layer), repr(layer), dict(vars(layer))
     parameters, values = list(layer.parameters()), copy.deepcopy(layer.state_dict())
@@ -170,3 +171,16 @@ def test_a_tree_that_is_pruned_later_runs_its_own_forward(make, x):
         prune.l1_unstructured(tree.leaf_nodes, "weight", 0.5)
         tree.leaf_nodes.weight_orig.data.mul_(2)
     assert_same(ours, theirs, x)
+
+
+def test_a_layer_can_be_parametrized_afterwards(x):
+    theirs = layers.fff()
+    ours = accelerated(theirs)
+    assert_same(*(parametrizations.weight_norm(layer, "w1s") for layer in (ours, theirs)), x)
+
+
+def test_a_copy_of_the_class_in_another_package_is_known(x):
+    layer = layers.fff()
+    methods = {name: value for name, value in vars(type(layer)).items() if callable(value)}
+    layer.__class__ = type("FFF", (nn.Module,), methods | {"__module__": "my_project.layers"})
+    assert_same(accelerated(layer), layer, x)
