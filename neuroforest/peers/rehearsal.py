@@ -36,7 +36,7 @@ def rehearse_tree(tree: Any, penalty_option: str) -> Iterator[Call]:
 
 def _stand_in(module: Any) -> Any:
     """A copy on the CPU, with tensors of its own."""
-    twin = copy_with_own_members(module)
+    twin: Any = copy_with_own_members(module)
     for name, child in module.named_children():
         setattr(twin, name, _stand_in(child))
     for name, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
