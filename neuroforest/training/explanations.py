@@ -94,39 +94,37 @@ def _made_up(x: np.ndarray, draws: int, count: int, column_of: np.ndarray) -> np
 
 
 def _shares(raw: RawOutput, x: np.ndarray, references: np.ndarray, column_of: np.ndarray) -> np.ndarray:
-    columns = column_of.max() + 1
-    starts = raw(references)
+    columns, starts = column_of.max() + 1, raw(references)
+    orders = _orders(len(references), columns)
+    turn_of = orders.argsort().astype(np.int32)[:, column_of]  # when each feature changes, in each chain
     shares = np.zeros((len(x), columns, starts.shape[1]))
-    random = np.random.RandomState(0)  # whose numbers no version of NumPy changes
-    order = np.arange(columns)
-    rows_at_once = max(1, VALUES_AT_ONCE // (columns * starts.shape[1] + x.shape[1]))
-    for chain, (reference, start) in enumerate(zip(references, starts)):
-        order = order[::-1] if chain % 2 else random.permutation(columns)  # each pair of columns comes in both orders
-        for first in range(0, len(x), rows_at_once):
-            rows = slice(first, first + rows_at_once)
-            _add_chain(shares[rows], raw, x[rows], reference, start, order, np.argsort(order)[column_of])
+    walks, walks_at_once = len(x) * len(references), max(1, VALUES_AT_ONCE // (columns * starts.shape[1] + x.shape[1]))
+    for first in range(0, walks, walks_at_once):
+        rows, chains = np.divmod(np.arange(first, min(first + walks_at_once, walks)), len(references))
+        walk, turns, steps = _steps(raw, references[chains], x[rows], starts[chains], turn_of[chains], columns)
+        np.add.at(shares, (rows[walk], orders[chains[walk], turns]), steps)
     return shares / len(references)
 
 
-def _add_chain(
-    shares: np.ndarray,
-    raw: RawOutput,
-    x: np.ndarray,
-    reference: np.ndarray,
-    start: np.ndarray,
-    order: np.ndarray,
-    turn_of: np.ndarray,
-) -> None:
-    """Column `order[turn]` changes at each turn, and `turn_of` says when each feature does."""
-    changes = np.zeros((len(x), len(order)), bool)  # a cell that equals the reference's needs no prediction
-    differing_rows, features = np.nonzero(x != reference)
-    changes[differing_rows, turn_of[features]] = True
-    rows, turns = np.nonzero(changes)
-    if not len(rows):
-        return
-    size = max(1, VALUES_AT_ONCE // x.shape[1])
-    parts = (slice(first, first + size) for first in range(0, len(rows), size))
-    after = np.concatenate([raw(np.where(turn_of <= turns[part, None], x[rows[part]], reference)) for part in parts])
-    before = np.roll(after, 1, axis=0)
-    before[np.diff(rows, prepend=-1) > 0] = start
-    shares[rows, order[turns]] += after - before
+def _orders(chains: int, columns: int) -> np.ndarray:
+    """Every other one is the last reversed, so that each pair of columns comes equally often in both orders."""
+    random = np.random.RandomState(0)  # whose numbers no version of NumPy changes
+    orders = np.repeat([random.permutation(columns) for _ in range(0, chains, 2)], 2, axis=0)
+    orders[1::2] = orders[::2, ::-1]
+    return orders[:chains]
+
+
+def _steps(
+    raw: RawOutput, origins: np.ndarray, ends: np.ndarray, starts: np.ndarray, turn_of: np.ndarray, columns: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each walk goes from an origin, whose output is its start, to an end. Gives each step's walk, turn and size."""
+    changes = np.zeros((len(ends), columns), bool)  # a cell that equals the origin's needs no prediction
+    differs = ends != origins
+    changes[differs.nonzero()[0], turn_of[differs]] = True
+    walks, turns = changes.nonzero()
+    after, size = np.empty((len(walks), starts.shape[1])), max(1, VALUES_AT_ONCE // ends.shape[1])
+    for part in (slice(first, first + size) for first in range(0, len(walks), size)):
+        own = walks[part]
+        after[part] = raw(np.where(turn_of[own] <= turns[part, None], ends[own], origins[own]))
+    is_first = np.diff(walks, prepend=-1) > 0
+    return walks, turns, after - np.where(is_first[:, None], starts[walks], np.roll(after, 1, axis=0))
