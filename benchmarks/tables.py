@@ -49,7 +49,7 @@ def catboost(data: Dataset, seed: int, tiny: bool) -> Any:
     return model.fit(x, y, eval_set=(held_x, held_y))
 
 
-def lightgbm(data: Dataset, seed: int, tiny: bool) -> Any:
+def lightgbm(data: Dataset, seed: int, tiny: bool, **objective: Any) -> Any:
     """A low rate and early stopping, since its bare defaults overfit the log-loss."""
     import lightgbm
 
@@ -63,6 +63,7 @@ def lightgbm(data: Dataset, seed: int, tiny: bool) -> Any:
         random_state=seed,
         n_jobs=1,
         verbose=-1,
+        **objective,
     )
     return model.fit(x, y, eval_set=[(held_x, held_y)], callbacks=[lightgbm.early_stopping(100, verbose=False)])
 
