@@ -12,6 +12,7 @@ from neuroforest.nn import AxisForest
 
 KNOTS = 127
 FEW_ROWS = 8  # for which the host's cost of a call for each member would be most of the time
+ROWS_AT_ONCE = 512  # whose ramps stay in a CPU's cache
 
 
 class Ranks(nn.Module):
@@ -95,7 +96,7 @@ class TableForests(TableForest):
     def mean(self, x: Tensor) -> Tensor:
         """Over the members: [B, out_features]."""
         if len(x) > FEW_ROWS:
-            return self(x).mean(dim=0)
+            return torch.cat([self(rows).mean(dim=0) for rows in x.split(ROWS_AT_ONCE if x.is_cpu else len(x))])
         forest, features = self.forest, self._features(x, slice(None))
         assert forest.bias is not None
         weight = forest.weight.view(self.members, -1, forest.in_features)

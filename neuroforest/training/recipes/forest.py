@@ -21,6 +21,7 @@ FOLDS = 5
 MOST_BAGGED_ROWS = 100_000
 MOST_GROWN_OUTPUTS = 100  # beyond which there are no grown trees, and one fold
 FEW_OUTPUTS = 8
+BATCH_SIZE = 256
 STEPS, MOST_STEPS = 400, 4000
 TUNING_STEPS = 60
 MOST_SPLITS = 150_000  # of one kind of grown tree, over all folds
@@ -29,6 +30,7 @@ MOST_SPLITS = 150_000  # of one kind of grown tree, over all folds
 @dataclass(kw_only=True)
 class ForestOptions(oblique.ObliqueOptions):
     validation: float = option("share of the rows that each fold holds out to stop by; 0 never stops", most=0.9)
+    patience: int = option("stop after this many epochs with no better validation error; 0 never stops")
     trees: int = option("number of oblique trees in each fold", least=1)
     depth: int = option("levels of splits in each oblique tree", least=1, most=16)
     folds: int = option("models to average, each of which holds out other rows", least=1, most=100)
@@ -59,17 +61,19 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
             folds = int(1 / given.validation)
         validation = 1 / folds if folds >= FOLDS else 0.2 if rows < 5000 else min(0.1, max(0.02, 20_000 / rows))
         will_stop = rows >= 50 if given.validation is None else given.validation > 0
-        batch_size = given.batch_size or min(max(rows // 16, 16), 256)
+        batch_size = given.batch_size or min(max(rows // 16, 16), BATCH_SIZE * (1 + (rows > 4 * MOST_BAGGED_ROWS)))
         effort = (max(1, rows / 5000) * max(1, width / 4)) ** 0.6  # more rows and outputs repay more steps
         is_large = width > FEW_OUTPUTS or rows > MOST_BAGGED_ROWS
+        epochs = min(100, math.ceil(min(STEPS * effort, MOST_STEPS) * min(batch_size, BATCH_SIZE) / rows))
         return {
             "folds": folds,
             "validation": validation if will_stop else 0.0,
             "batch_size": batch_size,
-            "epochs": min(100, math.ceil(min(STEPS * effort, MOST_STEPS) * batch_size / rows)),
+            "epochs": epochs,
+            "patience": 0 if given.epochs or not will_stop else max(epochs // 3, 5),
             "learning_rate": 0.3 / math.sqrt(self.task.shape[0]),
             "autocast": False,
-            "trees": 64 if folds == 1 else 32 if is_large else 16,
+            "trees": 48 if folds == 1 else 32 if is_large else 16,
             "depth": 6 if is_large else 5,
             "ramps": min(max(rows // 100, 2), 48),
             "weight_decay": 0.1 * max(1, 4000 / max(rows, 500)),
@@ -112,7 +116,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
     @property
     def growing_rows(self) -> int:
         """The most that boosting sees."""
-        return min(200_000, max(2**22 // (self.options.folds * self.objective.width), 500))
+        return min(150_000, max(2**22 // (self.options.folds * self.objective.width), 500))
 
     def tuning_period(self, steps_per_epoch: int) -> int:
         """The grown trees take a step on one batch in this many."""
