@@ -20,6 +20,7 @@ from neuroforest.training.shares import fit_mix
 
 BINS = 256
 PATIENCE = 25  # rounds
+LEAST_PROGRESS = 5e-4  # of the loss, that is worth more trees
 MOST_FEATURES_PER_SPLIT = 64
 LEAST_SHARE = 0.15  # below which a kind of tree is not worth its time at prediction
 SHARPNESS = 60.0  # in ranks, which run from 0 to 1
@@ -115,7 +116,7 @@ class Booster:
             else:
                 outputs = raw.flatten(end_dim=1).index_select(0, self.judges)
             loss = (objective.losses(outputs, judged.y) @ judged.weights).item()
-            if loss < least or not (kept and len(judged)):
+            if loss < least * (1 - LEAST_PROGRESS) or not (kept and len(judged)):
                 least, kept, best = loss, len(rounds), outputs
         return _Run(*(torch.stack(field, dim=1) for field in zip(*rounds[:kept])), outputs=best)
 

@@ -62,12 +62,12 @@ class GrownForests(nn.Module):
             return torch.stack(outputs) + self.start
 
     def optimizer(self, pace: float) -> Optimizer:
-        rates = {"shift": 0.05, "log_sharpness": 0.03, "leaves": 0.02, "bias": 0.1}
+        rates = {"shift": 0.05, "log_sharpness": 0.04, "leaves": 0.025, "bias": 0.1}
         groups = [
             {"params": [getattr(forest, name) for forest in self.forests], "lr": pace * rate}
             for name, rate in rates.items()
         ]
-        groups += [{"params": [self.log_sharpness], "lr": pace * 0.06}, {"params": [self.log_gain], "lr": pace * 0.01}]
+        groups += [{"params": [self.log_sharpness], "lr": pace * 0.07}, {"params": [self.log_gain], "lr": pace * 0.01}]
         return make_optimizer(AdamW, groups, betas=(0.9, 0.99), weight_decay=0.0)
 
     @torch.no_grad()

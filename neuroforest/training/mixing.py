@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from neuroforest.models.mixed_forest import MixedForest, Ranks
+from neuroforest.nn import AxisForest
 from neuroforest.training.boosting import Booster
 from neuroforest.training.data import Rows, Task
 from neuroforest.training.global_state import CPU
@@ -23,7 +24,9 @@ from neuroforest.training.step import Step, make_step
 from neuroforest.training.trainer import Trainer
 
 MOST_VALIDATION_VALUES = 2**22  # rows times outputs, which are kept for each part
-TUNING_CHECKS = 6
+OVERFIT, OVERFIT_EPOCHS = 1.015, 3  # times the least error so far, in so many epochs in a row
+TUNING_CHECKS = 5
+TUNING_ROWS = 256  # at least, in a step: the kernels take hardly less time for fewer
 
 
 def validation_rows(folds: np.ndarray, task: Task, seed: int) -> np.ndarray:
@@ -77,6 +80,10 @@ class MixingTrainer(Trainer):
         self.start = self.model["oblique"].get_buffer("start").cpu()
         self.judged = replace(self.validation.mapped(Tensor.cpu), device=CPU)
         self.chosen: dict[str, Tensor] = {}  # the validation outputs of the parts that the last epoch gave to its mix
+        splits = sum(len(each.feature) for each in self.model.modules() if isinstance(each, AxisForest))
+        self.tuning_period = max(
+            1, self.recipe.options.epochs * self.steps_per_epoch // self.recipe.tuning_steps(splits)
+        )
         if "grown" in self.model and len(self.validation):  # the trees may be best as they were grown
             self.chosen = {"grown": self._outputs("grown")} if self.processes.leads else {}
             self._keep()
@@ -94,13 +101,27 @@ class MixingTrainer(Trainer):
         kept_epoch = self.progress.history[self.progress.best_epoch - 1]["grown_epoch"]
         return self.epochs_done - kept_epoch < 2 * self._epochs_between_checks
 
+    @property
+    def _oblique_overfits(self) -> bool:
+        """Clearly, and in a run that may stop early. Those trees then take no more steps."""
+        errors = [entry.get("oblique_error", 0.0) for entry in self.progress.history]
+        return bool(self.recipe.options.patience and errors) and min(errors[-OVERFIT_EPOCHS:]) > OVERFIT * min(errors)
+
+    @property
+    def done(self) -> bool:
+        return super().done or (self._oblique_overfits and not self._is_tuning)
+
     def _make_steps(self) -> list[Step]:
         parts = zip(self.model.values(), self.optimizers)
         return [make_step(self.recipe, part, [optimizer], self.processes) for part, optimizer in parts]
 
     def _step(self, batch: Rows, number: int) -> Tensor:
-        if number % self.recipe.tuning_period(self.steps_per_epoch) == 0 and self._is_tuning:
-            self.steps[1](batch)
+        if number % self.tuning_period == 0 and self._is_tuning:
+            count = max(len(batch), min(TUNING_ROWS, len(self.rows)) // self.processes.count)
+            index = torch.randint(len(self.rows), (count,), device=self.processes.device)
+            self.steps[1](self.rows.batch(index.to(self.rows.x.device)))
+        if self._oblique_overfits:
+            return batch.weights.new_full((), self.progress.history[-1]["loss"])
         return self.steps[0](batch)
 
     def _validate(self) -> dict[str, float]:
@@ -118,7 +139,9 @@ class MixingTrainer(Trainer):
         scores, self.chosen = min(candidates, key=lambda candidate: candidate[0]["validation_error"])
         best = self.progress.history[self.progress.best_epoch - 1] if self.progress.history else {}
         sources = {name: epoch if name in self.chosen else best.get(f"{name}_epoch", 0) for name in self.model}
-        return scores | {f"{name}_epoch": source for name, source in sources.items()}
+        objective, judged = self.recipe.objective, self.judged
+        alone = objective.errors(objective.link(new["oblique"]), judged.y) @ judged.weights / judged.weights.sum()
+        return scores | {"oblique_error": alone.item()} | {f"{name}_epoch": source for name, source in sources.items()}
 
     def _keep(self) -> None:
         self.progress.best_outputs |= self.chosen

@@ -23,7 +23,7 @@ MOST_GROWN_OUTPUTS = 100  # beyond which there are no grown trees, and one fold
 FEW_OUTPUTS = 8
 BATCH_SIZE = 256
 STEPS, MOST_STEPS = 400, 4000
-TUNING_STEPS = 60
+TUNING_WORK = 4_000_000  # steps times splits
 MOST_SPLITS = 150_000  # of one kind of grown tree, over all folds
 
 
@@ -75,7 +75,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
             "autocast": False,
             "trees": 48 if folds == 1 else 32 if is_large else 16,
             "depth": 6 if is_large else 5,
-            "ramps": min(max(rows // 100, 2), 48),
+            "ramps": min(max(rows // 200, 2), 48 if folds == 1 else 16),
             "weight_decay": 0.1 * max(1, 4000 / max(rows, 500)),
             "grown_trees": 0 if width > MOST_GROWN_OUTPUTS else 1200 if will_stop else 240,
         }
@@ -106,7 +106,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
             candidates=12,
             row_share=0.9,
             rate=0.06 * pace,
-            least_rows=1.5,
+            least_rows=max(1.5, min(self.task.rows, self.growing_rows) / 5000),
             jitter=3,
         )
         if width > FEW_OUTPUTS:  # a shallow tree has too few leaves
@@ -118,9 +118,9 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
         """The most that boosting sees."""
         return min(150_000, max(2**22 // (self.options.folds * self.objective.width), 500))
 
-    def tuning_period(self, steps_per_epoch: int) -> int:
-        """The grown trees take a step on one batch in this many."""
-        return max(1, self.options.epochs * steps_per_epoch // TUNING_STEPS)
+    def tuning_steps(self, splits: int) -> int:
+        """Of the grown trees: fewer where each costs more, and more where there are many rows to learn from."""
+        return round(min(max(TUNING_WORK / max(splits, 1), 24), 60) * min(max(1, self.task.rows / 10_000), 4))
 
     def build(self) -> MixedForest:
         task, options = self.task, self.options
