@@ -103,7 +103,8 @@ class Booster:
             jitter=growth.jitter,
         )
         raw = self.start.repeat(members, len(self.y), 1)
-        rounds, splits, least, kept, best = [], 0, math.inf, 0, raw
+        rounds: list[tuple[Tensor, Tensor, Tensor]] = []
+        splits, least, kept, best = 0, math.inf, 0, raw
         while len(rounds) < min(growth.rounds, kept + PATIENCE) and splits < growth.most_splits * members:
             gradient, hessian = (each.contiguous() for each in objective.derivatives(raw, self.y))
             guides, seeds = _sketched(gradient, hessian, MOST_GUIDES), torch.randint(2**62, (members,))
@@ -118,7 +119,8 @@ class Booster:
             loss = (objective.losses(outputs, judged.y) @ judged.weights).item()
             if loss < least * (1 - LEAST_PROGRESS) or not (kept and len(judged)):
                 least, kept, best = loss, len(rounds), outputs
-        return _Run(*(torch.stack(field, dim=1) for field in zip(*rounds[:kept])), outputs=best)
+        nodes, leaves, sizes = (torch.stack(field, dim=1) for field in zip(*rounds[:kept]))
+        return _Run(nodes, leaves, sizes, best)
 
     def _trees(self, run: _Run, member: int) -> Trees:
         splits, leaves, sizes = run.splits[member].long(), run.leaves[member], run.sizes[member]

@@ -96,6 +96,15 @@ def test_a_table_of_categories_alone():
     np.testing.assert_allclose(fit(cities, quick()).predict(cities.inputs), expected, rtol=0.08)
 
 
+def test_oblique_trees_that_overfit_stop_unless_there_is_no_patience():
+    random = np.random.default_rng(0)
+    noise = Dataset(random.normal(size=(200, 30)), random.normal(size=200), regression=True)
+    stopped, whole = (fit(noise, quick(epochs=12, patience=patience, grown_trees=0)).history for patience in (12, 0))
+    assert len(stopped) < len(whole) == 12
+    assert stopped == whole[: len(stopped)]
+    assert min(entry["validation_error"] for entry in stopped) == min(entry["validation_error"] for entry in whole)
+
+
 def test_the_mix_finds_the_parts_shares():
     torch.manual_seed(0)
     y, first, second = torch.randn(3, 4000, 1)

@@ -98,6 +98,7 @@ def edited(name, folder, *changes):
         ("v1-forest-classes", {"options.trees": 10**6}),
         ("v1-forest-classes", {"options.depth": 16, "options.trees": 500}),
         ("v1-forest-classes", {"options.ramps": 10**9}),
+        ("v3-forest-classes", {"options.folds": 100, "options.trees": 10**4, "options.validation": 0}),
         ("v1-ndt-images", {"options.target_sizes": [10**5, 10**5]}),
         ("v1-ndt-images", {"options.condition_sizes": [1] * 10_000}),
         ("v1-grcan-table", {"options.dense_layers": 2 * 10**9}),
