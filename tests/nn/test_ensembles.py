@@ -107,6 +107,7 @@ SKLEARN = {
         np.where(GAPS, np.copysign(np.inf, FULL), FULL),
         Y,
     ),
+    "histogram, one class": (ensemble.HistGradientBoostingClassifier(**HISTOGRAM), X, 0 * TWO),
     "histogram, stopped": (ensemble.HistGradientBoostingClassifier(early_stopping=True, tol=1), X, TWO),
     "histogram, codes": (ensemble.HistGradientBoostingClassifier(**HISTOGRAM, categorical_features=CODES), X, THREE),
     "histogram, any numbers as categories": (
@@ -148,6 +149,7 @@ LIGHTGBM = {
     "no gaps": ({"use_missing": False}, Y),
     "zero as missing": ({"zero_as_missing": True}, Y),
     "one leaf": ({"min_data_in_leaf": ROWS}, Y),
+    "subnormal gains": ({}, Y * 1e-20),
     "dart": ({"boosting": "dart", "drop_rate": 0.5, "skip_drop": 0}, Y),
     "goss": ({"data_sample_strategy": "goss", "learning_rate": 0.5}, Y),
     "square root": ({"reg_sqrt": True}, Y),
@@ -169,6 +171,12 @@ def lightgbm_booster(options, y, x=X, codes=CODES, rounds=4, **more):
 def test_lightgbm(name):
     booster = lightgbm_booster(*LIGHTGBM[name])
     assert_reproduces(booster, partial(booster.predict, raw_score=True))
+
+
+@pytest.mark.parametrize("name", ["threshold", "leaf_value", "left_child", "split_feature", "Tree", "colour=red"])
+def test_lightgbm_columns_may_be_named_like_the_fields_of_its_text(name):
+    booster = lightgbm_booster({}, Y, pd.DataFrame(X, columns=[name, *"bcdef"]))
+    assert_reproduces(booster, booster.predict)
 
 
 def test_lightgbm_random_forest_gives_the_mean():
@@ -214,6 +222,8 @@ XGBOOST = {
     "poisson": (xgboost.XGBRegressor, {"objective": "count:poisson"}, THREE),
     "gamma": (xgboost.XGBRegressor, {"objective": "reg:gamma", "base_score": 3}, THREE + 1),
     "binary": (xgboost.XGBClassifier, {}, TWO),
+    "a label that never occurs": (xgboost.XGBClassifier, {}, np.c_[TWO, 0 * TWO]),
+    "a base score near 0": (xgboost.XGBClassifier, {"base_score": 1e-8}, TWO),
     "raw logit": (xgboost.XGBClassifier, {"objective": "binary:logitraw"}, TWO),
     "classes": (xgboost.XGBClassifier, {"num_parallel_tree": 2, "subsample": 0.5}, THREE),
     "classes in a leaf": (xgboost.XGBClassifier, VECTORS, THREE),

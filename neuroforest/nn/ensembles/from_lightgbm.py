@@ -20,7 +20,9 @@ def read_lightgbm(fitted: Any) -> Ensemble:
     booster = fitted.booster_ if isinstance(fitted, lightgbm.LGBMModel) else fitted
     if not isinstance(booster, lightgbm.Booster):
         raise TypeError(f"from_ensemble takes a LightGBM Booster or estimator, got {type(fitted).__name__}")
-    text = booster.model_to_string()  # up to the best iteration, as in `predict`
+    # Up to the best iteration, as in `predict`. After the trees come lines of `column=importance`, and a column can
+    # have the name of one of a tree's own fields.
+    text = "".join(booster.model_to_string().partition("\nend of trees\n")[:2])
     if re.search(r"^is_linear=1", text, re.MULTILINE):
         raise ValueError("linear leaves (LightGBM's linear_tree) cannot be reproduced")
 
@@ -59,6 +61,7 @@ def _for_treelite(text: str, outputs: int) -> str:
         return "decision_type=" + " ".join(map(str, edited))
 
     objective = f"multiclass num_class:{outputs}" if outputs > 1 else "regression"
-    text = re.sub(r"^objective=.*\n", "", text, count=1, flags=re.MULTILINE)
+    # It refuses an "=" in a column's name, and a gain that is subnormal in fp32.
+    text = re.sub(r"^(objective|feature_names|split_gain)=.*\n", "", text, flags=re.MULTILINE)
     text = re.sub(r"^num_class=.*$", f"num_class={outputs}\nobjective={objective}", text, count=1, flags=re.MULTILINE)
     return re.sub(r"^decision_type=(.*)$", with_nan_as_missing, text, flags=re.MULTILINE)

@@ -62,6 +62,8 @@ def _boosting(model: Any) -> Ensemble:
 def _histogram_boosting(model: Any) -> Ensemble:
     # Its trees see the categorical columns first, each as a position among the categories that fitting met.
     preprocessor, model._preprocessor = model._preprocessor, None
+    if len(getattr(model, "classes_", ())) == 1:  # it is fitted as two
+        model.classes_ = np.arange(2)
     ensemble = read_treelite(import_treelite().sklearn.import_model(model))
     if preprocessor is not None:
         order = np.argsort(~model.is_categorical_, kind="stable")

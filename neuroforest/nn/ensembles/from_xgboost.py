@@ -23,11 +23,25 @@ def read_xgboost(fitted: Any) -> Ensemble:
     if is_estimator and (best := booster.attr("best_iteration")) is not None:
         booster = booster[: int(best) + 1]
     ensemble = read_treelite(_as_treelite(booster), fp32_input=True)
+    ensemble.bias = _starting_margin(booster)
     if is_estimator and fitted.missing is not None and not np.isnan(fitted.missing):
         marker = np.float32(fitted.missing)
         minus_low, high = largest_rounding_to_at_most(np.array([-marker, marker], np.float64))
         ensemble.recoding += [(column, -minus_low, high, np.nan) for column in np.unique(ensemble.feature)]
     return ensemble
+
+
+def _starting_margin(booster: Any) -> np.ndarray:
+    """XGBoost is asked, because it bounds a base score near 0 or 1 before it takes the logit, and treelite does not."""
+    import xgboost
+
+    def first_round(**start: np.ndarray) -> np.ndarray:
+        gaps = xgboost.DMatrix(np.full((1, booster.num_features()), np.nan), nthread=1, **start)
+        margin = booster.predict(gaps, output_margin=True, iteration_range=(0, 1), validate_features=False)
+        return margin.reshape(1, -1).astype(np.float64)
+
+    margin = first_round()
+    return (margin - first_round(base_margin=np.zeros_like(margin)))[0]
 
 
 def _as_treelite(booster: Any) -> Any:
