@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,13 @@ class AxisTrees(NamedTuple):
     def to(self, device: torch.device | str) -> AxisTrees:
         moved: list[Any] = [field.to(device) if isinstance(field, Tensor) else field for field in self]
         return AxisTrees(*moved)
+
+    def in_groups(self, size: int, outputs: int) -> AxisTrees:
+        """The same trees, with `outputs` columns of their own for each `size` of them in turn."""
+        count = self.spans.shape[0]
+        starts = torch.arange(count, device=self.spans.device, dtype=self.spans.dtype) // size * outputs
+        spans = torch.cat([self.spans[:, :2], self.spans[:, 2:] + starts[:, None]], 1)
+        return self._replace(spans=spans, last_column=self.last_column + (count - 1) // size * outputs)
 
 
 def axis_trees(
@@ -73,7 +81,7 @@ def axis_trees(
 
     levels = _levels(children, roots)
     number, slot, starts = _depth_first(children, roots, levels)
-    offsets, words = _bit_sets(categories or {}, count)
+    offsets, words = _bit_sets({} if categories is None else categories, count)
     split_order, leaf_order = _inverse(number[:count]), _inverse(~number[count:][::-1])
     splits = np.column_stack([feature, number[children], slot[:count], gap_left, offsets])[split_order]
     spans = np.column_stack([starts[:-1], starts[1:], columns])
@@ -91,7 +99,8 @@ def axis_trees(
 
 def _integers(name: str, values: Any, shape: tuple[int, ...] | None = None) -> Integers:
     array = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
-    if array.size and array.dtype.kind not in "biu":
+    # Elsewhere a mask would be read as the numbers 0 and 1.
+    if array.size and array.dtype.kind not in ("biu" if name == "gap_left" else "iu"):
         raise TypeError(f"{name} must hold integers, got {array.dtype}")
     shape = shape or (array.size,)
     if array.shape != shape and (array.size or all(shape)):
@@ -138,12 +147,15 @@ def _depth_first(children: Integers, roots: Integers, levels: list[Integers]) ->
 
 
 def _bit_sets(categories: Mapping[int, Iterable[int]], count: int) -> tuple[Integers, NDArray[np.int32]]:
+    if not isinstance(categories, Mapping):
+        raise TypeError(f"categories must map splits to lists of ids, got {type(categories).__name__}")
     offsets, pieces, used = np.full(count, -1), [np.zeros(0, np.uint32)], 0
     for split, listed in categories.items():
-        if not 0 <= split < count:
-            raise ValueError(f"categories must have splits from 0 to {count - 1} as keys, got {split}")
+        if not isinstance(split, Integral) or not 0 <= split < count:
+            raise ValueError(f"categories must have splits from 0 to {count - 1} as keys, got {split!r}")
         name = f"categories[{split}]"
-        members = _integers(name, listed if isinstance(listed, (Tensor, np.ndarray)) else list(listed))
+        is_array = isinstance(listed, (Tensor, np.ndarray)) or not isinstance(listed, Iterable)
+        members = _integers(name, listed if is_array else list(listed))
         _check_range(name, members, 0, MAX_CATEGORY)
         piece = np.zeros(members.max(initial=-1) // WORD_BITS + 2, np.uint32)
         piece[0] = len(piece) - 1

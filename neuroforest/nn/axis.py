@@ -28,6 +28,9 @@ from neuroforest.nn.base import check_features, checked_count
 from neuroforest.nn.ensembles import read_ensemble
 from neuroforest.ops.checks import FLOAT_DTYPES, check_floats
 
+# In fp32, each of many equal terms rounds a sum the same way, by up to 2.3e-8 of the total. So many stay within 1e-5.
+TERMS_PER_SUM = 400
+
 
 class AxisForest(ModuleWithTables):
     """Maps [..., in_features] to [..., out_features]: a bias plus the sum of trees that test one feature per split.
@@ -159,13 +162,17 @@ class AxisForest(ModuleWithTables):
     def forward(self, x: Tensor, *, per_tree: bool = False) -> Tensor:
         """`per_tree` gives each tree's term, [..., trees, out_features], and leaves out the bias."""
         rows, trees = self._rows(x), self.structure
-        if per_tree:
-            starts = torch.arange(self.trees, device=x.device, dtype=trees.spans.dtype) * self.out_features
-            spans = torch.cat([trees.spans[:, :2], trees.spans[:, 2:] + starts[:, None]], 1)
-            trees = trees._replace(spans=spans, last_column=trees.last_column + (self.trees - 1) * self.out_features)
-        out = ops.axis_forest(rows, trees, self.threshold, self.sharpness, self.leaves.to(rows.dtype))
-        out = out.unflatten(-1, (self.trees, self.out_features)) if per_tree else out + self.bias
-        return (out * self.scale.to(out.dtype)).to(self.leaves.dtype)
+        leaves = self.leaves
+        together = 1 if per_tree else TERMS_PER_SUM * (self.out_features // leaves.shape[1])
+        apart = per_tree or (self.trees > together and not self.soft)
+        if apart:
+            trees = trees.in_groups(together, self.out_features)
+        out = ops.axis_forest(rows, trees, self.threshold, self.sharpness, leaves.to(rows.dtype))
+        if apart:
+            out = out.unflatten(-1, (out.shape[-1] // self.out_features, self.out_features))
+        if not per_tree:
+            out = (out.sum(-2) if apart else out) + self.bias
+        return (out * self.scale.to(out.dtype)).to(leaves.dtype)
 
     def leaf_index(self, x: Tensor) -> Tensor:
         """The leaf that each row reaches when every split is hard, counted from the left: int64 [..., trees]."""
@@ -236,6 +243,11 @@ class AxisForest(ModuleWithTables):
     def _rows(self, x: Tensor) -> Tensor:
         """x as the trees see it. It is widened, because thresholds in 16 bits would be other thresholds."""
         check_features(x, self.in_features)
+        if x.dtype == torch.float64 != self.leaves.dtype:
+            raise TypeError(
+                f"x must have the dtype of the layer, {self.leaves.dtype}, got {x.dtype}. Call the layer's .double(): "
+                "rounding x instead can carry a value across a threshold."
+            )
         check_floats(("the layer", "x"), (self.leaves, x))
         return recoded(x.to(wide_dtype(self.leaves)), self._recoded_columns, self._recoded_ranges)
 

@@ -15,7 +15,7 @@ def _comparison(threshold: float) -> str:
     with np.errstate(over="ignore"):
         below = np.float32(threshold)
         below = below if float(below) <= threshold else np.nextafter(below, np.float32(-np.inf))
-        above = np.nextafter(below, np.float32(np.inf))
+        above = np.nextafter(below, np.float32(np.inf)) + np.float32(0)  # which is never -0
     if not np.isfinite(below) or not np.isfinite(above):
         return f"<= {threshold:g}"
     return min(f"<= {below!s}", f"< {above!s}", key=len).removesuffix(".0")

@@ -55,7 +55,7 @@ def axis_forest(x: Tensor, trees: AxisTrees, threshold: Tensor, sharpness: Tenso
     """The summed output of T trees of any shape, with N splits in all.
 
     A split sends `sigmoid(sharpness * (threshold - x))` of a row left. It is hard where `sharpness` is None or +inf,
-    where it is categorical, and where x or the threshold is not finite. Then `x <= threshold` goes left, NaN goes the
+    where it is categorical, its threshold infinite, or x not finite. Then `x <= threshold` goes left, NaN goes the
     split's own way, and no gradient passes to x, the threshold or the sharpness.
 
     Args:

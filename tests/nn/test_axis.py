@@ -89,6 +89,14 @@ def test_on_each_back_end(target, x):
         assert_close(one.grad.cpu(), other.grad, rtol=0, atol=1e-4 * other.grad.abs().max().item())
 
 
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_many_equal_leaves_add_up_as_in_a_large_random_forest(outputs):
+    count = 3000 * outputs
+    leaves, columns = np.full((count, 1), 1 / 3000), np.arange(count) % outputs
+    out = AxisForest(1, [], [], ~np.arange(count), [], leaves, columns=columns)(torch.zeros(2, 3, 1))
+    assert_close(out, torch.ones(2, 3, outputs), rtol=1e-5, atol=0)
+
+
 def test_leaf_index_counts_from_the_left(sharpness):
     x = torch.tensor([[-1, 0, 2, 0], [-1, 1, 1, 0], [0, 2, NAN, 0], [-0.5, NAN, 0, 0]])
     assert made(sharpness=sharpness).leaf_index(x).tolist() == [[0, 0, 0], [1, 0, 1], [2, 0, 2], [0, 0, 0]]
@@ -230,7 +238,7 @@ def test_bad_arrays_are_refused(changes, message):
         (torch.zeros(7, 5), r"x must have shape \[..., in_features\] = \[..., 4\]"),
         (torch.zeros(7, 4, dtype=torch.long), "x must have a floating dtype"),
         (np.zeros((7, 4)), "x must be a Tensor"),
-        (torch.zeros(7, 4, dtype=torch.float64), "x must have the dtype of the layer"),
+        (torch.zeros(7, 4, dtype=torch.float64), r"x must have the dtype of the layer.*\.double\(\)"),
     ],
 )
 def test_bad_input_is_named(x, message):
@@ -267,6 +275,7 @@ def test_rules():
         "else:",
         "    out[0] += 4",
     ]
+    assert made(threshold=[0, 0, -1e-45, 0]).rules().startswith("if x[0] < 0:")
     assert made().rules(1) == "out[1] += 8"
     assert made(sharpness=4.0).rules(2).splitlines()[:3] == [
         "if x[2] in {0, 2}:",
