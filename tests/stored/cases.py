@@ -1,4 +1,4 @@
-"""Tiny layers, models and estimators. `python -m tests.stored.cases FOLDER` stores them as a user would.
+"""Tiny layers, models and estimators. `python -m tests.stored.cases FOLDER [NAME ...]` stores them as a user would.
 
 Inputs come from formulas, since a library's random numbers may change between its versions.
 """
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import clone, is_classifier
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from neuroforest import models, nn, ops
 from neuroforest.sklearn import GrCANClassifier, NDTClassifier, NeuralForestClassifier, NeuralForestRegressor
@@ -60,6 +61,12 @@ MODULES = {  # how to build each, and the shape of a row
     "forest-probabilities": (lambda: nn.NeuralForest(5, 3, **SMALL, leaves="probability", gate="smoothstep"), [5]),
     "forest-masked": (lambda: nn.NeuralForest(5, 3, **SMALL, gate="hard", bias=False, features_per_tree=3), [5]),
     "oblivious": (lambda: nn.ObliviousForest(5, 3, **SMALL), [5]),
+    "forest-annealed": (lambda: nn.NeuralForest(5, 3, **SMALL, gate="sparsemoid", temperature=3), [5]),
+    "oblivious-annealed": (lambda: nn.ObliviousForest(5, 3, **SMALL, selection="sparsemax", temperature=3), [5]),
+    "axis-hard": (lambda: nn.AxisForest.empty(5, 3), [5]),
+    "axis-soft": (lambda: nn.AxisForest.empty(5, 3), [5]),
+    "axis-imported": (lambda: nn.AxisForest.empty(5, 3), [5]),
+    "fast-feedforward": (lambda: nn.FastFeedForward(5, 4, 3, depth=2), [5]),
     "boosted": (lambda: nn.BoostedForest(5, 3, **SMALL, heads=2), [5]),
     "grouped": (lambda: nn.GroupedLinear(5, 3, groups=2), [5]),
     "table-forest": (lambda: models.TableForest(5, 3, numbers=3, **FOREST), [5]),
@@ -68,6 +75,32 @@ MODULES = {  # how to build each, and the shape of a row
     "grcan-signals": (lambda: models.GrCAN((2, 8), 3, **GRCAN, preset="paper"), [2, 8]),
     "grcan-images": (lambda: models.GrCAN((1, 4, 4), 3, **GRCAN), [1, 4, 4]),
 }
+
+
+def axis_rows(count):
+    """Column 0 holds categories, and column 1 has gaps."""
+    x = scattered(count, 5)
+    x[:, 0] = np.array([2, 40, 7, 0])[np.arange(count) % 4]
+    x[1::3, 1] = np.nan
+    return x
+
+
+def axis_trees(sharpness=None):
+    """Two trees of unlike shapes and a lone leaf, which write to overlapping columns."""
+    shape = {"feature": [1, 0, 3, 4], "children": [[1, -1], [-2, 2], [-3, -4], [-5, -6]], "roots": [0, 3, -7]}
+    rules = {"gap_left": [True, False, False, False], "categories": {1: [2, 40]}, "columns": [0, 1, 1]}
+    values = {"threshold": [0.5, 0, -0.2, 0.1], "leaves": scattered(7, 2), "bias": [1, 2, 3], "sharpness": sharpness}
+    return nn.AxisForest(5, **shape, **rules, **values)
+
+
+def imported_trees():
+    booster = HistGradientBoostingClassifier(max_iter=2, max_depth=2, categorical_features=[0])
+    x = axis_rows(ROWS)
+    return nn.AxisForest.from_ensemble(booster.fit(x, (x[:, 0] == 7).astype(int) + np.isnan(x[:, 1])))
+
+
+# An AxisForest takes its trees from the state that it loads, so these are stored from other layers than load them.
+SOURCES = {"axis-hard": axis_trees, "axis-soft": lambda: axis_trees([2, 1, 3, np.inf]), "axis-imported": imported_trees}
 
 
 def fitted(name, device="cpu"):
@@ -90,6 +123,8 @@ def module_outputs(name, module):
     x = torch.from_numpy(scattered(PREDICTED_ROWS, *MODULES[name][1]))
     if isinstance(module, nn.GroupedLinear):
         return module(x, ops.partition(torch.arange(len(x)) % module.groups, module.groups))
+    if isinstance(module, nn.AxisForest):
+        return module(torch.from_numpy(axis_rows(PREDICTED_ROWS)))
     return module(x)
 
 
@@ -97,21 +132,23 @@ def trained(name):
     """A step moves every parameter and buffer from where a new module has it."""
     torch.manual_seed(1)
     build, shape = MODULES[name]
-    module = build()
+    module = SOURCES.get(name, build)()
     if isinstance(module, models.TableForest):
         module.initialize_from(torch.randn(20, *shape))
     module_outputs(name, module).sin().sum().backward()
     torch.optim.Adam(module.parameters(), lr=0.1).step()
+    if name.endswith("-annealed"):
+        module.temperature = 2
     return module.eval()
 
 
-def store(folder):
+def store(folder, names):
     folder.mkdir(parents=True)
-    modules = {name: trained(name) for name in MODULES}
+    modules = {name: trained(name) for name in MODULES if name in names}
     torch.save({name: module.state_dict() for name, module in modules.items()}, folder / "state_dicts.pt")
     outputs = {"modules": {name: module_outputs(name, module).tolist() for name, module in modules.items()}}
     outputs["estimators"], outputs["predicted"] = {}, {}
-    for name in ESTIMATORS:
+    for name in filter(names.__contains__, ESTIMATORS):
         estimator = fitted(name)
         estimator.predictor_.save(folder / name)
         (folder / name / "estimator.pickle").write_bytes(pickle.dumps(estimator))
@@ -122,4 +159,4 @@ def store(folder):
 
 
 if __name__ == "__main__":
-    store(Path(sys.argv[1]))
+    store(Path(sys.argv[1]), sys.argv[2:] or [*MODULES, *ESTIMATORS])
