@@ -21,7 +21,7 @@ class HardTile {
         walking_(nodes_ + task.tile_rows),
         decided_(task.scratch + 2 * task.tile_rows),
         columns_{task.scratch + 3 * task.tile_rows, task.tile_rows + kWidestLanes},
-        is_finite_(columns_[task.sizes.features]) {}
+        bounds_(columns_[task.sizes.features]) {}
 
   // Each row's leaf as a child, or null if the tree is malformed.
   const Integer* find_leaves(const AxisTree& tree) {
@@ -39,7 +39,7 @@ class HardTile {
     if (!is_transposed_) {
       const int64_t padded = (rows_ + kSweptRows - 1) / kSweptRows * kSweptRows;
       fill_tile(x_, columns_, rows_, padded, task_.sizes.features);
-      find_finite(columns_, task_.sizes.features, padded, is_finite_);
+      find_bounds(columns_, task_.sizes.features, padded, bounds_);
       is_transposed_ = true;
     }
     for (int64_t row = 0; row < rows_; row += kSweptRows) {
@@ -51,7 +51,8 @@ class HardTile {
         if (!can_read(task_, split)) return false;
         const Real* values = columns_[split.feature] + row;
         Real threshold = task_.threshold[number];
-        if (__builtin_expect((split.categories >= 0) | ((split.gap_left != 0) & !is_finite_[split.feature]), 0)) {
+        const bool is_finite = bounds_[split.feature] < kInfinity;
+        if (__builtin_expect((split.categories >= 0) | ((split.gap_left != 0) & !is_finite), 0)) {
           for (int i = 0; i < kSweptRows; i += kLanes) {
             store(decided_ + i, goes_left(task_, split, threshold, load(values + i)) ? splat(0) : splat(1));
           }
@@ -102,7 +103,7 @@ class HardTile {
   Integer* const walking_;
   Real* const decided_;
   const Matrix columns_;  // an odd stride spreads the lines over the cache
-  Real* const is_finite_;
+  Real* const bounds_;
   bool is_transposed_ = false;
 };
 

@@ -18,6 +18,13 @@ struct Cut {
     const Vec odds = GateMath::odds(threshold - values, sharpness), left = Real(1) / (Real(1) + odds);
     return Split<Vec>{left, odds * left, Vec{}};
   }
+
+  // The left gate has a floor, of 2^-100 in fp32, which a distance beyond this would lift into the sharpness's
+  // gradient.
+  template <class Values>
+  NF_INLINE auto is_near(Values distance) const {
+    return magnitude(distance * sharpness) < Real(0x1p64);
+  }
 };
 
 // A split's gradients, from that of each row's logit, which is `factor` times its slope.
@@ -28,11 +35,11 @@ struct SplitGradients {
   Real* x_grad;
   Vec slopes{}, moments{};
 
-  template <bool kFinite>
+  template <bool kPlain>
   NF_INLINE void add(int64_t row, Vec slope) {
     const Vec distance = cut.threshold - load(values + row);
     slopes += slope;
-    moments += slope * (kFinite ? distance : distance - distance == 0 ? distance : Vec{});
+    moments += slope * (kPlain ? distance : cut.is_near(distance) ? distance : Vec{});
     if (x_grad) store(x_grad + row, load(x_grad + row) - slope * (factor * cut.sharpness));
   }
 
@@ -56,13 +63,13 @@ class SoftTile {
         out_(gates_.from(2 * task.sizes.depth)),
         x_(out_.from(task.sizes.outputs)),
         x_grad_(x_.from(task.sizes.features)),
-        is_finite_(x_grad_[task.sizes.features]),
+        bounds_(x_grad_[task.sizes.features]),
         leaves_(task_, for_vectors_, out_, x_grad_.from(task.sizes.features + lines_for(task.sizes.features))) {}
 
   bool run() {
     const int64_t features = task_.sizes.features, outputs = task_.sizes.outputs;
     fill_tile(rows_of(task_.x, features), x_, rows_, for_vectors_.end, features);
-    find_finite(x_, features, for_vectors_.end, is_finite_);
+    find_bounds(x_, features, for_vectors_.end, bounds_);
     if (kBackward) fill_tile(rows_of(task_.out, outputs), out_, rows_, for_vectors_.end, outputs);
     if (!kBackward) clear(out_.data, outputs * out_.stride);
     if (task_.x_grad) clear(x_grad_.data, features * x_grad_.stride);
@@ -77,6 +84,10 @@ class SoftTile {
  private:
   Matrix rows_of(Real* tensor, int64_t width) const { return {tensor + first_row_ * width, width}; }
   NF_INLINE Cut cut_of(int64_t number) const { return {task_.threshold[number], task_.sharpness[number]}; }
+  // Then the split needs no masks.
+  NF_INLINE bool all_near(const AxisSplit& split, Cut cut) const {
+    return cut.is_near(bounds_[split.feature] + magnitude(cut.threshold));
+  }
   NF_INLINE Matrix children_of(const AxisSplit& split) const { return slots_.from((split.slot | 1) + 1); }
   NF_INLINE Matrix gates_of(const AxisSplit& split) const { return gates_.from(split.slot & ~1); }
 
@@ -116,7 +127,7 @@ class SoftTile {
       if (!can_read(task_, split) || !is_within(level, 0, smaller(open_levels + 1, task_.sizes.depth))) return false;
       if (!close_down_to(level)) return false;
       const Cut cut = cut_of(number);
-      const bool is_soft = !is_hard(split, cut.threshold, cut.sharpness), is_plain = is_finite_[split.feature] != 0;
+      const bool is_soft = !is_hard(split, cut.threshold, cut.sharpness), is_plain = all_near(split, cut);
       if (is_soft & is_plain & ((split.children[0] & split.children[1]) < 0) & leaves_.can_take_pair()) {
         visit_twig(split, number);
         continue;
@@ -174,7 +185,7 @@ class SoftTile {
     };
     if (is_hard(split, cut.threshold, cut.sharpness)) return for_vectors_(slope_at);
     SplitGradients gradients = gradients_of(split, number, 1);
-    if (is_finite_[split.feature]) {
+    if (all_near(split, cut)) {
       for_vectors_([&](int64_t row) __attribute__((always_inline)) { gradients.add<true>(row, slope_at(row)); });
     } else {
       for_vectors_([&](int64_t row) __attribute__((always_inline)) { gradients.add<false>(row, slope_at(row)); });
@@ -219,7 +230,7 @@ class SoftTile {
   const ForVectors for_vectors_;
   Integer* const open_splits_;  // by level
   const Matrix slots_, gates_, out_, x_, x_grad_;
-  Real* const is_finite_;
+  Real* const bounds_;
   AxisLeaves<kBackward> leaves_;
 };
 

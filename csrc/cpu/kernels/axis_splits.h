@@ -14,6 +14,11 @@ NF_INLINE bool is_within(int64_t value, int64_t first, int64_t end) {
   return uint64_t(value - first) < uint64_t(end - first);
 }
 
+template <class Values>
+NF_INLINE Values magnitude(Values values) {
+  return values > -values ? values : -values;
+}
+
 template <int kHalf = kLanes / 2>
 NF_INLINE Real total(Vec value) {
   Vec other;
@@ -78,12 +83,12 @@ NF_INLINE void fill_tile(Matrix rows, Matrix tile, int64_t count, int64_t padded
   for (int64_t line = 0; line < width; line++) clear(tile[line] + count, padded - count);
 }
 
-// Notes which features are finite in every row of the tile: their splits need no masks.
-NF_INLINE void find_finite(Matrix tile, int64_t features, int64_t padded, Real* is_finite) {
+// Each feature's sum of |x| over the tile. It bounds every row, and is finite only if they all are.
+NF_INLINE void find_bounds(Matrix tile, int64_t features, int64_t padded, Real* bounds) {
   for (int64_t feature = 0; feature < features; feature++) {
-    Vec zeros{};
-    for (int64_t row = 0; row < padded; row += kLanes) zeros += load(tile[feature] + row) * Real(0);
-    is_finite[feature] = total(zeros) == 0;
+    Vec sum{};
+    for (int64_t row = 0; row < padded; row += kLanes) sum += magnitude(load(tile[feature] + row));
+    bounds[feature] = total(sum);
   }
 }
 

@@ -126,3 +126,16 @@ def test_a_gradient_keeps_its_digits_over_a_million_rows(is_hard):
     out = ops.axis_forest(torch.zeros(10**6, 1), trees, torch.ones(1), None if is_hard else torch.ones(1), leaves)
     out.backward(torch.full_like(out, 0.1))
     assert leaves.grad.sum().item() == pytest.approx(1e5, rel=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [1, 2])
+def test_the_largest_numbers_give_the_sharpness_no_gradient(target, dtype, width):
+    """`nan_to_num` leaves them in place of infinities."""
+    need(target, dtype)
+    forest, (x, threshold, sharpness, leaves) = random_case(plain=True, width=width)
+    x, threshold, far = x.to(dtype), threshold.to(dtype), torch.finfo(dtype).max / 4
+    x[:4], x[4:8], threshold[::7] = far, -far, -far / 2
+    values = [x, threshold, sharpness, leaves]
+    found = step(op_of(forest, target.device), values, dtype, target.device)
+    assert_near([tensor.cpu() for tensor in found], step(forest.by_recursion, values), dtype)
