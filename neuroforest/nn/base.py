@@ -1,6 +1,5 @@
 """What every forest layer has in common: its sizes, its gate, its temperature, and their checks."""
 
-import math
 from numbers import Integral, Real
 from typing import Any
 
@@ -27,11 +26,11 @@ def check_features(x: Tensor, in_features: int) -> None:
         raise TypeError(f"x must have a floating dtype, got {x.dtype}")
 
 
-def _checked_temperature(value: Any) -> float:
+def _checked_temperature(value: Any, dtype: torch.dtype) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"temperature must be a number, got {value!r}")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"temperature must be positive and finite, got {value}")
+    if not torch.finfo(dtype).tiny <= float(value) <= torch.finfo(dtype).max:
+        raise ValueError(f"temperature must be positive and within the range of {dtype}, got {value}")
     return float(value)
 
 
@@ -62,13 +61,17 @@ class ForestLayer(nn.Module):
             super().__setattr__(name, value)
         elif isinstance(value, Tensor):
             check_shape("temperature", value, (), "of a scalar")
+            if not value.is_floating_point():
+                raise TypeError(f"temperature must have a floating dtype, got {value.dtype}")
+            if self.temperature is None and not value.is_meta:
+                self.first_temperature = _checked_temperature(value.item(), value.dtype)
             super().__setattr__(name, value)
         elif self.temperature is None:
-            self.first_temperature = _checked_temperature(value)
+            self.first_temperature = _checked_temperature(value, self.leaves.dtype)
             with torch.inference_mode(False):
                 super().__setattr__(name, self.leaves.new_full((), self.first_temperature))
         else:
-            self.temperature.detach().fill_(_checked_temperature(value))
+            self.temperature.detach().fill_(_checked_temperature(value, self.temperature.dtype))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -86,6 +89,10 @@ class ForestLayer(nn.Module):
     def reset_temperature(self) -> None:
         if self.temperature is not None:
             self.temperature = self.first_temperature
+
+    def present_temperature(self) -> Tensor | None:
+        """A copy for backward to keep: annealing and DistributedDataParallel write to the buffer before that runs."""
+        return None if self.temperature is None else self.temperature.clone()
 
     def check_input(self, x: Tensor) -> None:
         check_features(x, self.in_features)

@@ -121,7 +121,7 @@ class BoostedForest(nn.Module):
         if not self.heads:
             return None
         heads: Any = self.heads
-        weights = [head.weight if head.temperature is None else head.weight / head.temperature for head in heads]
+        weights = [h.weight if h.temperature is None else h.weight / h.present_temperature() for h in heads]
         leaves = torch.stack([head.leaves for head in heads])
         return ops.forest(x.detach(), torch.stack(weights), None, leaves, gate=self.base.gate)
 

@@ -106,12 +106,12 @@ class NeuralForest(ForestLayer):
         """Move each split so that it passes through a random row of x.
 
         With `rescale`, each tree's weights are first scaled so that its logits spread over x as a new layer's do over
-        standardised input. The temperature divides them afterwards.
+        standardised input. The temperature divides them afterwards. A pruned or parametrized weight keeps its scale.
         """
         if self.bias is None:
             raise ValueError("initialize_from moves the biases, and this forest has none")
         rows, weight = self.sample_rows(x), self._masked_weight()
-        if rescale:
+        if rescale and isinstance(self.weight, nn.Parameter):
             deviation = _logit_deviations(rows, weight)
             factor = torch.where(deviation > 0, gate_named(self.gate).logit_deviation / deviation, 1)
             weight = (weight * factor[:, None, None]).to(weight.dtype)
@@ -190,7 +190,7 @@ class NeuralForest(ForestLayer):
     def _splits(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The ops' first three arguments. The temperature goes into x, which deep trees' weights far outnumber."""
         self.check_input(x)
-        weight, bias, temperature = self._masked_weight(), self.bias, self.temperature
+        weight, bias, temperature = self._masked_weight(), self.bias, self.present_temperature()
         if temperature is None:
             return x, weight, bias
         return x / temperature, weight, bias if bias is None else bias / temperature

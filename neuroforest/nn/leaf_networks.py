@@ -39,7 +39,7 @@ class LeafNetworks(NamedTuple):
     def routed(self, rows: Tensor, leaf: Tensor) -> Tensor:
         """Each of rows [B, in] through the network that leaf [B] names."""
         copied = rows.shape[0] * self.first.shape[2] * (self.first.shape[1] + self.second.shape[2])
-        if not torch.compiler.is_compiling() and copied <= MOST_COPIED:
+        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and copied <= MOST_COPIED:
             hidden = _by_own_copy(rows, self.first, leaf)
             out = _by_own_copy(self._activated(hidden, leaf), self.second, leaf)
         else:

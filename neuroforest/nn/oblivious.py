@@ -118,8 +118,8 @@ class ObliviousForest(ForestLayer):
         """`tree_weights` [..., trees] multiply the trees' outputs. `per_tree` gives [..., trees, out_features]."""
         self.check_input(x)
         autocast = check_floats(("x", "leaves"), (x, self.leaves))
-        settings = self.feature_scores, self.threshold, self.log_temperature, self.temperature, self.selection
-        weight, bias = cached(self, "splits", _affine_splits, *settings)
+        settings = self.feature_scores, self.threshold, self.log_temperature, self.present_temperature()
+        weight, bias = cached(self, "splits", _affine_splits, *settings, self.selection)
         # On unscaled input a logit is a small difference of large numbers, which 16 bits would lose.
         with torch.autocast(x.device.type, enabled=False) if autocast else nullcontext():
             logits = F.linear(x.to(weight.dtype), weight, bias)

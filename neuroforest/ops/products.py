@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from neuroforest.backends.cpu import shortcuts
 from neuroforest.backends.operations import GROUPED_MATMUL
 from neuroforest.backends.tensors import autocast_device
 from neuroforest.ops.checks import check_floats, check_shape
@@ -35,7 +36,7 @@ def grouped_matmul(rows: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
 
 def matmul(rows: Tensor, weight: Tensor) -> Tensor:
     """rows [B, in] @ weight [in, out]. On AMD's processors our kernel has twice the speed of torch's."""
-    if torch.compiler.is_compiling() or not rows.is_cpu or autocast_device(rows) or rows.itemsize < 4:
+    if not shortcuts.is_eager() or not rows.is_cpu or autocast_device(rows) or rows.itemsize < 4:
         return rows @ weight
     count = rows.shape[0]
     if count < FEWEST_ROWS or count * weight.numel() < FEWEST_PRODUCTS or torch.get_num_threads() > MOST_THREADS:

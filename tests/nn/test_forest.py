@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.utils import prune
 from torch.testing import assert_close
 
 from neuroforest.backends.gates import GATES
@@ -179,3 +180,13 @@ def test_methods_refuse_forests_that_they_do_not_fit():
         forest.update_leaves(x, y)
     with pytest.raises(ValueError, match="has none"):
         NeuralForest(5, 3, bias=False).initialize_from(x)
+
+
+@pytest.mark.parametrize("derive", [torch.nn.utils.parametrizations.weight_norm, prune.identity])
+def test_a_derived_weights_splits_still_pass_through_rows(derive):
+    forest, x = NeuralForest(5, 2, trees=3, depth=2), 100 * torch.randn(20, 5) + 300
+    derive(forest, "weight")
+    forest.initialize_from(x)
+    forest(x)  # pruning derives the weight anew
+    logits = forest.weight @ x.T + forest.bias[..., None]
+    assert logits.abs().amin(-1).max() < 1e-3

@@ -98,7 +98,26 @@ def test_reset_parameters_returns_to_the_first(layer):
     assert eval(repr(forest)).temperature == 0.5
 
 
-@pytest.mark.parametrize("value", [0, -1.0, float("inf"), float("nan"), "1", True, torch.ones(3)])
+@pytest.mark.parametrize("kind", [torch.Tensor.clone, torch.nn.Parameter])
+def test_the_first_can_be_a_tensor_or_be_learned(layer, kind):
+    forest, x = layer(temperature=kind(torch.tensor(0.5))), torch.randn(7, 5)
+    assert_close(forest(x), sharpened(forest, 0.5)(x))
+    forest(x).sum().backward()
+    assert (forest.temperature.grad is not None) == (kind is torch.nn.Parameter)
+    with pytest.raises(ValueError, match="temperature must"):
+        layer(temperature=kind(torch.tensor(-0.5)))
+
+
+def test_a_change_between_forward_and_backward_leaves_the_gradient_alone(layer):
+    forest, x = layer(temperature=0.5), torch.randn(7, 5, requires_grad=True)
+    expected, out = torch.autograd.grad(forest(x).sum(), x), forest(x)
+    forest.temperature = 2
+    assert_close(torch.autograd.grad(out.sum(), x), expected)
+
+
+@pytest.mark.parametrize(
+    "value", [0, -1.0, 1e-60, 1e60, torch.tensor(2), float("inf"), float("nan"), "1", True, torch.ones(3)]
+)
 def test_bad_values_are_refused(layer, value):
     with pytest.raises((TypeError, ValueError), match="temperature must"):
         layer(temperature=value)
