@@ -64,7 +64,7 @@ class FastFeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = self._rows(x)
         leaves = LeafNetworks(
-            self.hidden_weight, self.hidden_bias, self.activation, self.output_weight, self.output_bias
+            self.hidden_weight, self.hidden_bias, self._activated, self.output_weight, self.output_bias
         )
         if self.training:
             out = leaves.mixed(rows, ops.leaf_reach(F.linear(rows, self.weight, self.bias)[:, None]).squeeze(1))
@@ -81,6 +81,10 @@ class FastFeedForward(nn.Module):
         """A loss term: the entropy of a gate in nats, as a mean over rows and nodes. It is 0 if all are sure."""
         sureness = F.linear(self._rows(x), self.weight, self.bias).abs()
         return (F.softplus(-sureness) + sureness * (-sureness).sigmoid()).mean()
+
+    def _activated(self, hidden: Tensor) -> Tensor:
+        """As [rows, leaf_width] in both modes, or nn.PReLU would take the leaves for its channels in training."""
+        return self.activation(hidden.flatten(0, -2)).reshape(hidden.shape)
 
     def _rows(self, x: Tensor) -> Tensor:
         check_features(x, self.in_features)

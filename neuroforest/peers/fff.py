@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from neuroforest import ops
 from neuroforest.backends.shapes import depth_of
@@ -82,11 +82,17 @@ class AcceleratedFFF(Accelerated):
 
 
 PARAMETERS = ("node_weights", "node_biases", "w1s", "b1s", "w2s", "b2s")
+COUNTERS = ("node_usage", "leaf_usage")
+REHEARSED_DEPTH = 3  # the peer's backward takes time in the square of its leaves
 
 
 def _rehearse(layer: Any) -> Iterator[Call]:
-    for name in PARAMETERS:
-        setattr(layer, name, made_up(*getattr(layer, name).shape))
+    depth = min(int(layer.depth), REHEARSED_DEPTH)
+    layer.depth = nn.Parameter(torch.tensor(depth), False) if isinstance(layer.depth, Tensor) else depth
+    layer.n_leaves, layer.n_nodes = 2**depth, 2**depth - 1
+    for name in PARAMETERS + (COUNTERS if layer.usage_mode != "none" else ()):
+        count = layer.n_nodes if name.startswith("node") else layer.n_leaves
+        setattr(layer, name, made_up(count, *getattr(layer, name).shape[1:]).requires_grad_(name in PARAMETERS))
     x = made_up_rows(layer.input_width)
     yield from (Call(True, x, {"return_entropies": True}), Call(False, x, {}))
 

@@ -32,12 +32,20 @@ def _root_first(response: Tensor, depth: int) -> Tensor:
     return response.flatten(1).gather(1, order.expand(trees, -1)).view(trees, count, outputs)
 
 
+def _path_products(sides: Tensor) -> Tensor:
+    """[B, T, D, 2] gives [B, T, 2**D]."""
+    products = sides.new_ones(*sides.shape[:2], 1)
+    for level in sides.unbind(2):
+        products = (products[..., None] * level[:, :, None]).flatten(2)
+    return products
+
+
 def _through_any_gate(logits: Tensor, leaves: Tensor, gate: Any) -> Tensor:
-    """A sparsemoid passes probabilities on unchanged. If the two sides do not sum to one, the sum scales the tree."""
-    right, left = gate(torch.stack([-logits, logits], -1)).unbind(-1)
-    total = left + right
-    leaning = (left - right) / total.where(total != 0, 1)
-    return ops.oblivious_forest(leaning, leaves, gate="sparsemoid", tree_weights=total.prod(-1), per_tree=True)
+    """Its sides may be negative, or not sum to one, which no kernel takes. Halving the depth keeps the products few."""
+    sides = gate(torch.stack([-logits, logits], -1)).flip(-1)
+    upper, lower = map(_path_products, sides.tensor_split(2, dim=2))
+    below = torch.einsum("btu,tuvc->btvc", upper, leaves.unflatten(1, (upper.shape[2], lower.shape[2])))
+    return (below * lower[..., None]).sum(2)
 
 
 class AcceleratedODST(Accelerated):

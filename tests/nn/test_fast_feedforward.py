@@ -42,6 +42,13 @@ def test_it_mixes_in_training_and_takes_one_leaf_in_eval(training, batch):
     assert_close(results(layer, layer, x), results(lambda x: defined(layer, x), layer, x))
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_an_activations_channels_are_the_hidden_units(training):
+    layer, x = FastFeedForward(5, 4, 3, depth=2, activation=torch.nn.PReLU(4)).train(training), torch.randn(9, 5)
+    torch.nn.init.normal_(layer.activation.weight)
+    assert_close(layer(x), defined(layer, x))
+
+
 def test_a_row_reads_no_other_leaf():
     layer, x = FastFeedForward(5, 4, 3, depth=6).eval(), torch.randn(20, 5)
     expected, unused = layer(x), ~torch.isin(torch.arange(64), layer.leaf_index(x))

@@ -155,6 +155,14 @@ def test_another_version_is_refused(layer, change, reason, monkeypatch):
     assert_refused(layer, reason)
 
 
+def test_a_deep_fff_is_rehearsed_on_few_leaves(x):
+    leaves = []
+    theirs = layers.fff(depth=7, usage_mode="soft", activation=lambda h: leaves.append(h.shape[1]) or h.relu())
+    ours = accelerated(theirs)
+    assert max(leaves) == 8
+    assert_same(ours, theirs, x)
+
+
 def test_layers_that_we_cannot_serve_are_refused():
     assert_refused(layers.fff(depth=0), "its depth is 0")
     assert_refused(parametrizations.weight_norm(layers.fff(), "w1s"), "parametrized")

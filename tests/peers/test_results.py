@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from neuroforest.ops import products
 from tests.peers import layers
 from tests.peers.layers import FEATURES, LAYERS, accelerated, assert_same, assert_unchanged_by_accelerate
 
@@ -72,6 +73,22 @@ def straight_through(z):
 @pytest.mark.parametrize("gate", [torch.sigmoid, lambda z: (z + 1).sigmoid(), straight_through])
 def test_odst_with_functions_of_the_users_own(gate):
     assert_unchanged_by_accelerate(layers.odst(choice_function=torch.softmax, bin_function=gate), rows(50))
+
+
+@pytest.mark.parametrize("gate", [lambda z: 0.5 + z / 50, torch.tanh])
+@pytest.mark.parametrize("depth", [1, 5])
+def test_odst_with_a_gate_that_is_no_probability(gate, depth):
+    assert_unchanged_by_accelerate(layers.odst(depth=depth, bin_function=gate), 100 * rows(50))
+
+
+@pytest.mark.parametrize("make", [layers.odst, layers.fff])
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+def test_a_trace_takes_another_number_of_rows(make, training, monkeypatch):
+    monkeypatch.setattr(products, "FEWEST_PRODUCTS", 1)
+    theirs, x = make().train(training), rows(30)
+    traced = torch.jit.trace(accelerated(theirs), rows(20), check_trace=False)
+    torch.testing.assert_close(traced(x), theirs(x))
 
 
 @pytest.mark.parametrize(("flatten", "depth", "batch"), [(False, 1, (4,)), (False, 4, (4,)), (True, 6, (2, 3))])
