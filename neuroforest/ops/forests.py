@@ -251,6 +251,6 @@ def leaf_index(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return leaf_index(x, weight.flatten(0, 1), bias if bias is None else bias.flatten(0, 1)).unflatten(
             -1, nodes[:2]
         )
-    if torch.is_grad_enabled():
+    if torch.is_grad_enabled() or torch.jit.is_tracing():  # a trace is checked against another under no_grad
         x, weight, bias = x.detach(), weight.detach(), bias if bias is None else bias.detach()
     return as_batch(_leaf_index((as_rows(x, batch), weight, bias), autocast), batch)

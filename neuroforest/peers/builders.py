@@ -1,6 +1,7 @@
 """The peers' trainers, which have no layers until `fit` builds them."""
 
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -19,6 +20,7 @@ class Builder(NamedTuple):
 
 BUILDERS = (
     Builder("TabularModel", "pytorch_tabular", "prepare_model", "model", constructor="model_callable"),
+    Builder("SklearnBaseLSS", "deeptab", "build_model", "_task_model"),  # before its base, whose method it never calls
     Builder("SklearnBase", "deeptab", "_build_model", "_task_model"),
     Builder("BaseTreeEnsemble", "torchensemble", "_make_estimator", "estimators_"),
 )
@@ -34,6 +36,11 @@ class AfterBuilding:
 
     def __init__(self, trainer: object, builder: Builder, finish: Callable[[nn.Module], nn.Module]) -> None:
         self.trainer, self.builder, self.finish = trainer, builder, finish
+
+    @property
+    def __code__(self) -> CodeType:
+        """pytorch-tabular reads the names of the method's arguments from this."""
+        return getattr(type(self.trainer), self.builder.method).__code__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         trainer, (_, _, method, network, constructor) = self.trainer, self.builder

@@ -87,7 +87,7 @@ def test_odst_with_a_gate_that_is_no_probability(gate, depth):
 def test_a_trace_takes_another_number_of_rows(make, training, monkeypatch):
     monkeypatch.setattr(products, "FEWEST_PRODUCTS", 1)
     theirs, x = make().train(training), rows(30)
-    traced = torch.jit.trace(accelerated(theirs), rows(20), check_trace=False)
+    traced = torch.jit.trace(accelerated(theirs), rows(20))
     torch.testing.assert_close(traced(x), theirs(x))
 
 

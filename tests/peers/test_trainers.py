@@ -65,6 +65,21 @@ def test_deeptabs_estimator_predicts_the_same_and_saves(tmp_path):
         np.testing.assert_allclose(estimator.predict_proba(x), theirs.predict_proba(x), atol=1e-5)
 
 
+def test_pytorch_tabulars_cross_validation_takes_its_options():
+    table = node_epoch.made_up_table(320)
+    trainer = node_epoch.run(table, True, num_trees=2, num_layers=1, depth=2).trainer
+    trainer.cross_validate(2, table, metric=lambda *columns: 0, loss=torch.nn.CrossEntropyLoss(label_smoothing=0.25))
+    assert count_accelerated(trainer.model) == 1 and trainer.model.loss.label_smoothing == 0.25
+
+
+def test_deeptabs_distributional_estimator_which_builds_by_another_method():
+    config = imported("deeptab.configs").NDTFConfig(n_ensembles=2, min_depth=2, max_depth=4)
+    estimator, table = imported("deeptab.models").NDTFLSS(model_config=config), node_epoch.made_up_table(160)
+    options = {"family": "normal", "max_epochs": 1, "accelerator": "cpu", "enable_progress_bar": False}
+    accelerate(estimator).fit(table.iloc[:, :4], table["y"].to_numpy(float), **options)
+    assert count_accelerated(estimator._task_model) == 2
+
+
 def test_torchensembles_forest_learns_the_same_and_pickles(capsys):
     theirs, ours = (imported("torchensemble").NeuralForestClassifier(n_estimators=2, depth=2) for _ in range(2))
     x = torch.randn(12, FEATURES)
