@@ -8,13 +8,13 @@ from torch import Tensor
 
 from neuroforest import ops
 from neuroforest.nn.frozen import cached
+from neuroforest.nn.oblivious import SELECTIONS
 from neuroforest.ops.products import matmul
 from neuroforest.peers.base import Accelerated, Call, Peer, depth_obstacle, package_of
 from neuroforest.peers.rehearsal import DTYPE, ROWS, made_up
 
 PACKAGES = ("pytorch_tabular", "deeptab")
 GATES = {"sparsemoid": "sparsemoid", "Entmoid15": "entmoid15"}
-SELECTORS = {"entmax15": ops.entmax15, "sparsemax": ops.sparsemax}
 REHEARSED_TREES = 3
 
 
@@ -54,7 +54,7 @@ class AcceleratedODST(Accelerated):
         x = input if x is None else x
         if x.dim() < 2:
             return super().forward(x)  # type: ignore[misc]  # for the peer's own error
-        if select := SELECTORS.get(_known_name(self.choice_function)):
+        if select := SELECTIONS.get(_known_name(self.choice_function)):
             choice = cached(self, "choice", select, self.feature_selection_logits, 0)
         else:
             choice = self.choice_function(self.feature_selection_logits, dim=0)
