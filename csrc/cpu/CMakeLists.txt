@@ -3,6 +3,7 @@ set(HOST_SOURCES
     balance_bindings.cpp
     bindings.cpp
     compare_bindings.cpp
+    deeptab_bindings.cpp
     entmax_bindings.cpp
     forest_bindings.cpp
     grouped_bindings.cpp

@@ -5,6 +5,7 @@ namespace nf {
 void bind_axis(pybind11::module_& module);
 void bind_balance(pybind11::module_& module);
 void bind_compare(pybind11::module_& module);
+void bind_deeptab(pybind11::module_& module);
 void bind_entmax(pybind11::module_& module);
 void bind_forest(pybind11::module_& module);
 void bind_grouped(pybind11::module_& module);
@@ -19,6 +20,7 @@ PYBIND11_MODULE(_neuroforest_cpu, module) {
   nf::bind_axis(module);
   nf::bind_balance(module);
   nf::bind_compare(module);
+  nf::bind_deeptab(module);
   nf::bind_entmax(module);
   nf::bind_forest(module);
   nf::bind_grouped(module);

@@ -9,12 +9,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neuroforest import ops
+from neuroforest.backends import cpu
 from neuroforest.ops.checks import check_floats
 from neuroforest.peers.base import Accelerated, Peer, tree_obstacle
 from neuroforest.peers.deeptab_penalty import sampled_penalty
 from neuroforest.peers.rehearsal import rehearse_tree
 
-_obstacle = partial(tree_obstacle, inner=(nn.Linear,))
+_NO_KERNELS = cpu.why_unavailable(torch.device("cpu"))
+
+
+def _obstacle(tree: Any) -> str | None:
+    return f"it needs the CPU back end, and {_NO_KERNELS}" if _NO_KERNELS else tree_obstacle(tree, (nn.Linear,))
 
 
 def _leaf_values(rows: Tensor, weight: Tensor, leaves: Tensor, temperature: float) -> Tensor:
@@ -32,7 +37,7 @@ class AcceleratedNeuralDecisionTree(Accelerated):
             return _leaf_values(rows, weight, leaves, self.temperature)
         autocast = check_floats(("X", "inner_nodes"), (rows, weight))
         options = self.temperature, self.node_sampling, self.penalty_list
-        penalty, slopes = sampled_penalty(rows.detach(), weight.detach(), *options)
+        penalty, slopes = sampled_penalty(rows, weight, *options)
         # As one more output, the slopes give the penalty its gradient in the same pass. fp16 could not hold them.
         with torch.autocast(X.device.type, enabled=False) if autocast else nullcontext():
             both = _leaf_values(
