@@ -25,7 +25,7 @@ def tables_in(folder: Path) -> dict[str, Table]:
     files = sorted(folder.glob("suite/*.parquet"))
     found = {path.stem: Table(partial(suite_table, path), in_suite=True) for path in files}
     found |= {
-        load.__name__: Table(partial(load, folder), 2) for load in (adult, letter) if (folder / load.__name__).is_dir()
+        load.__name__: Table(partial(load, folder)) for load in (adult, letter) if (folder / load.__name__).is_dir()
     }
     return found | {
         "digits": Table(lambda: numbered(*datasets.load_digits(return_X_y=True)), 5),

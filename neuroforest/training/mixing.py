@@ -158,7 +158,7 @@ class MixingTrainer(Trainer):
         model = MixedForest(self.model["oblique"])  # type: ignore[arg-type]
         model.oblique.forest.leaves.mul_(mix.weights[0])
         model.oblique.start.copy_(mix.offset)
-        if isinstance(grown := dict(self.model).get("grown"), GrownForests) and mix.weights[1]:
+        if isinstance(grown := dict(self.model).get("grown"), GrownForests):
             model.ranks, model.axis = grown.ranks, grown.merged(mix.weights[1])
         return model.to(self.processes.device)
 

@@ -22,8 +22,8 @@ MOST_BAGGED_ROWS = 100_000
 MOST_GROWN_OUTPUTS = 100  # beyond which there are no grown trees, and one fold
 FEW_OUTPUTS = 8
 BATCH_SIZE = 256
-STEPS, MOST_STEPS = 400, 4000
-TUNING_WORK = 4_000_000  # steps times splits
+STEPS, MOST_STEPS = 500, 4000
+TUNING_WORK = 8_000_000  # steps times splits
 MOST_SPLITS = 150_000  # of one kind of grown tree, over all folds
 
 
@@ -62,7 +62,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
         validation = 1 / folds if folds >= FOLDS else 0.2 if rows < 5000 else min(0.1, max(0.02, 20_000 / rows))
         will_stop = rows >= 50 if given.validation is None else given.validation > 0
         batch_size = given.batch_size or min(max(rows // 16, 16), BATCH_SIZE * (1 + (rows > 4 * MOST_BAGGED_ROWS)))
-        effort = (max(1, rows / 5000) * max(1, width / 4)) ** 0.6  # more rows and outputs repay more steps
+        effort = (max(1, rows / 7000) * max(1, width / 4)) ** 0.6  # more rows and outputs repay more steps
         is_large = width > FEW_OUTPUTS or rows > MOST_BAGGED_ROWS
         epochs = min(100, math.ceil(min(STEPS * effort, MOST_STEPS) * min(batch_size, BATCH_SIZE) / rows))
         return {
@@ -120,7 +120,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
 
     def tuning_steps(self, splits: int) -> int:
         """Of the grown trees: fewer where each costs more, and more where there are many rows to learn from."""
-        return round(min(max(TUNING_WORK / max(splits, 1), 24), 60) * min(max(1, self.task.rows / 10_000), 4))
+        return round(min(max(TUNING_WORK / max(splits, 1), 40), 100) * min(max(1, self.task.rows / 15_000), 2))
 
     def build(self) -> MixedForest:
         task, options = self.task, self.options
