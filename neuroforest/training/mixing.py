@@ -103,9 +103,14 @@ class MixingTrainer(Trainer):
 
     @property
     def _oblique_overfits(self) -> bool:
-        """Clearly, and in a run that may stop early. Those trees then take no more steps."""
-        errors = [entry.get("oblique_error", 0.0) for entry in self.progress.history]
-        return bool(self.recipe.options.patience and errors) and min(errors[-OVERFIT_EPOCHS:]) > OVERFIT * min(errors)
+        """From early on, in a run that may stop early. Those trees then take no more steps.
+
+        An error that rises only later is often the high learning rate's noise, and falls again with the rate.
+        """
+        options, errors = self.recipe.options, [entry.get("oblique_error", 0.0) for entry in self.progress.history]
+        if not (options.patience and errors) or errors.index(min(errors)) >= options.epochs / 4:
+            return False
+        return min(errors[-OVERFIT_EPOCHS:]) > OVERFIT * min(errors)
 
     @property
     def done(self) -> bool:

@@ -63,6 +63,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
         will_stop = rows >= 50 if given.validation is None else given.validation > 0
         batch_size = given.batch_size or min(max(rows // 16, 16), BATCH_SIZE * (1 + (rows > 4 * MOST_BAGGED_ROWS)))
         effort = (max(1, rows / 7000) * max(1, width / 4)) ** 0.6  # more rows and outputs repay more steps
+        effort *= 1.5 if width > FEW_OUTPUTS else 1  # and these get larger forests
         is_large = width > FEW_OUTPUTS or rows > MOST_BAGGED_ROWS
         epochs = min(100, math.ceil(min(STEPS * effort, MOST_STEPS) * min(batch_size, BATCH_SIZE) / rows))
         return {
