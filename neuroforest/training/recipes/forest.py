@@ -66,12 +66,14 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
         effort *= 1.5 if width > FEW_OUTPUTS else 1  # and these get larger forests
         is_large = width > FEW_OUTPUTS or rows > MOST_BAGGED_ROWS
         epochs = min(100, math.ceil(min(STEPS * effort, MOST_STEPS) * min(batch_size, BATCH_SIZE) / rows))
+        # With many outputs the error wanders until the learning rate falls, and most of the gain comes then.
+        stops_early = will_stop and not given.epochs and width <= FEW_OUTPUTS
         return {
             "folds": folds,
             "validation": validation if will_stop else 0.0,
             "batch_size": batch_size,
             "epochs": epochs,
-            "patience": 0 if given.epochs or not will_stop else max(epochs // 3, 5),
+            "patience": max(epochs // 3, 5) if stops_early else 0,
             "learning_rate": 0.3 / math.sqrt(self.task.shape[0]),
             "autocast": False,
             "trees": 48 if folds == 1 else 32 if is_large else 16,
