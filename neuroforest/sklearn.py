@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import (
     Tags,
     assert_all_finite,
@@ -221,6 +222,15 @@ class _Classifier(ClassifierMixin, _Estimator):
             return self.predictor_.encoder.labels(probabilities).astype(self.classes_.dtype)
         return self.classes_[probabilities.argmax(axis=1)]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. A row with several labels is right if they all are."""
+        predicted = self.predict(X)
+        if predicted.ndim == 2 and not issparse(y):  # scikit-learn's metrics take only 0 and 1 there
+            if np.shape(y) != predicted.shape:
+                raise ValueError(f"y must have shape {predicted.shape}; got {np.shape(y)}")
+            y, predicted = (plain_array(y) == predicted).all(axis=1), np.ones(len(predicted), bool)
+        return accuracy_score(y, predicted, sample_weight=sample_weight)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = tags.target_tags.multi_output
@@ -293,13 +303,13 @@ def _list_parameters(estimator: type[EstimatorT]) -> type[EstimatorT]:
 @_list_parameters
 @dataclass(kw_only=True, repr=False, eq=False)
 class NeuralForestClassifier(_Classifier, ForestOptions):
-    """A forest of soft oblique trees over learned warps of a table's columns."""
+    """A mix of boosted axis-aligned trees and oblique ones, all soft, averaged over folds."""
 
 
 @_list_parameters
 @dataclass(kw_only=True, repr=False, eq=False)
 class NeuralForestRegressor(_Regressor, ForestOptions):
-    """A forest of soft oblique trees over learned warps of a table's columns, for numeric targets."""
+    """A mix of boosted axis-aligned trees and oblique ones, all soft, averaged over folds, for numeric targets."""
 
 
 @_list_parameters

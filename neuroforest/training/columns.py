@@ -50,7 +50,7 @@ class NumberColumn:
         missing = np.isnan(values)
         median = float(np.median(values[~missing]))
         filled = np.where(missing, median, values)
-        return cls(name, median, float(filled.mean()), float(filled.std()) or 1.0, bool(missing.any()), False)
+        return cls(name, median, float(filled.mean()), float(deviations(filled)) or 1.0, bool(missing.any()), False)
 
     @property
     def widths(self) -> tuple[int, int]:
@@ -258,6 +258,12 @@ class Spellings:
         for key, index in zip(map(_loose, self.exact), self.exact.values()):
             loose[key] = -1 if key in loose else index
         return loose
+
+
+def deviations(values: np.ndarray) -> np.ndarray:
+    """Standard deviations along the first axis, also of numbers whose squares would vanish or overflow."""
+    _, exponents = np.frexp(np.abs(values).max(axis=0))
+    return np.ldexp(np.ldexp(values, -exponents).std(axis=0), exponents)
 
 
 def standardised(values: np.ndarray, median: Any, mean: Any, deviation: Any) -> np.ndarray:

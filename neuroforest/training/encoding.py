@@ -17,6 +17,7 @@ from neuroforest.training.columns import (
     CategoryColumn,
     TableEncoder,
     as_numbers,
+    deviations,
     holds_dates,
     holds_numbers,
     squash,
@@ -176,6 +177,7 @@ class Encoder:
             weights = weights * np.array([dataset.class_weights.get(label, 1.0) for label in self.classes])[y.numpy()]
         if not weights.any():
             raise ValueError("every row is of a class whose weight is 0")
+        weights = np.ldexp(weights, -np.frexp(weights.max())[1])  # exactly, so that their sum cannot overflow
         return Rows(x, y, torch.tensor(weights / weights.mean(), dtype=torch.float32), x.device)
 
     def for_each_fold(self, dataset: Dataset, rows: Rows, members: int) -> Rows:
@@ -278,10 +280,10 @@ def _is_signal(table: pd.DataFrame, stated: bool | None) -> bool:
     if min(table.shape) < 32 or not all(holds_numbers(c) and not holds_dates(c) for _, c in table.items()):
         return False
     samples = _as_array(table.iloc[:: len(table) // 2000 + 1], list(table.columns))[:, 0]
-    deviations = samples.std(axis=0)
-    if not deviations.min() > deviations.max() / 4:
+    spread = deviations(samples)
+    if not spread.min() > spread.max() / 4:
         return False
-    standard = (samples - samples.mean(axis=0)) / deviations
+    standard = (samples - samples.mean(axis=0)) / spread
     return bool((standard[:, 1:] * standard[:, :-1]).mean() > 0.7)
 
 
@@ -324,7 +326,7 @@ def _target_scale(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     if not (isinstance(dataset.quantile, float) and 0 < dataset.quantile < 1):
         raise ValueError(f"quantile must be above 0 and below 1; got {dataset.quantile!r}")
     if dataset.loss == "squared_error":
-        centre, spread = targets.mean(axis=0), targets.std(axis=0)
+        centre, spread = targets.mean(axis=0), deviations(targets)
     elif dataset.loss == "poisson":
         if not targets.any(axis=0).all():
             raise ValueError("the poisson loss needs some target above 0")
@@ -333,7 +335,7 @@ def _target_scale(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
         centre = np.median(targets, axis=0)
         distances = np.abs(targets - centre)
         usual = np.quantile(distances, 0.9, axis=0) / 1.645  # a normal distribution's deviation
-        spread = np.where(usual > 0, usual, targets.std(axis=0))
+        spread = np.where(usual > 0, usual, deviations(targets))
     return centre, np.where(spread > 0, spread, 1.0)
 
 
@@ -349,5 +351,5 @@ def _outcomes(dataset: Dataset) -> np.ndarray:
         codes, _ = pd.factorize(dataset.targets, sort=True)
         commonest = np.argsort(-np.bincount(codes), kind="stable")
         outcomes = (codes[:, None] == commonest[: 1 if len(commonest) == 2 else RATED_CLASSES]).astype(np.float32)
-    deviations = outcomes.std(axis=0)
-    return (outcomes - outcomes.mean(axis=0)) / np.where(deviations > 0, deviations, 1)
+    spread = deviations(outcomes) if dataset.regression else outcomes.std(axis=0)
+    return (outcomes - outcomes.mean(axis=0)) / np.where(spread > 0, spread, 1)

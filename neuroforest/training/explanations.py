@@ -13,6 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from neuroforest.training.columns import deviations
+
 RawOutput = Callable[[np.ndarray], np.ndarray]  # encoded rows [N, F] to [N, outputs]
 
 ROWS_DRAWN = 4096
@@ -41,7 +43,7 @@ class Background:
         x = x[np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))]
         count = min(max(STEPS_A_ROW // (column_of.max() + 1), FEWEST_REFERENCES), MOST_REFERENCES, len(x))
         candidates = _made_up(x, DRAWS, count, column_of)
-        spreads = outputs.std(axis=0) + np.finfo(np.float32).tiny
+        spreads = deviations(outputs) + np.finfo(np.float32).tiny
         misses = [np.linalg.norm((raw(rows).mean(axis=0) - outputs.mean(axis=0)) / spreads) for rows in candidates]
         return cls(candidates[np.argmin(misses)].copy(), _made_up(x, 1, min(SAMPLE_ROWS, len(x)), column_of)[0])
 

@@ -57,14 +57,23 @@ def fit(
     if scoring and not dataset.validation and not recipe.options.validation:
         if options.validation is not None:
             raise ValueError("scoring is for the validation rows, so validation must be above 0")
-        recipe.options = replace(recipe.options, validation=0.1)
+        recipe.options = replace(recipe.options, validation=min(0.1, 1 / getattr(recipe.options, "folds", 1)))
     grouped = with_copies_grouped(dataset)  # so that no category's rate comes from a copy
     rows = encoder.encode(grouped, training=True)
-    given = dataset.validation and encoder.encode(replace(dataset.validation, class_weights=dataset.class_weights))
-    digest = checkpoint and _digest(rows) + (_digest(given) if given else "")
-    scorer = Scorer(scoring, encoder, dataset.validation or dataset) if scoring else None
-    rows, validation, judged = _divided(grouped, encoder, rows, given or None, recipe, seed)
-    scorer = scorer and scorer.take(judged)
+    given = _eval_rows(dataset, encoder)
+    digest = checkpoint and _digest(rows, dataset.groups) + (_digest(given) if given else "")
+    parts = _divided(grouped, encoder, rows, given, recipe, seed)
+    if recipe.options.validation and not parts[1].weights.any():
+        if scoring:
+            raise ValueError(
+                "scoring is for the validation rows, and none that counts can be held out: there are too few rows "
+                "or groups, or validation is too small. Give an eval set"
+            )
+        recipe = recipe_for(options)(replace(options, validation=0.0), recipe.task)  # others count on being stopped
+        parts = _divided(grouped, encoder, rows, given, recipe, seed)
+    rows, validation, judged = parts
+    del parts  # which would keep the host's copy of rows that move to a GPU
+    scorer = Scorer(scoring, encoder, dataset.validation or dataset).take(judged) if scoring else None
 
     with _training_settings(device):
         with seeded(seed, CPU), seeded(seed, device), torch.no_grad():
@@ -100,6 +109,15 @@ def fit_encoder(dataset: Dataset, options: Options) -> Encoder:
     if len(dataset) < 2:
         raise ValueError(f"training needs at least 2 rows; got {len(dataset)} sample(s)")
     return Encoder.fit(dataset, recipe_type.kinds)
+
+
+def _eval_rows(dataset: Dataset, encoder: Encoder) -> Rows | None:
+    if not dataset.validation:
+        return None
+    try:
+        return encoder.encode(replace(dataset.validation, class_weights=dataset.class_weights))
+    except ValueError as error:
+        raise ValueError(f"in the eval set, {error}") from error
 
 
 def _divided(
@@ -157,8 +175,8 @@ def _progress_bar(trainer: Trainer, visible: bool) -> tqdm:
     )
 
 
-def _digest(rows: Rows) -> str:
-    digest = hashlib.sha256()
+def _digest(rows: Rows, groups: np.ndarray | None = None) -> str:
+    digest = hashlib.sha256(b"" if groups is None else pd.factorize(groups)[0].tobytes())
     for tensor in (rows.x, rows.y, rows.weights):
         digest.update(tensor.numpy().data)
     return digest.hexdigest()
