@@ -89,7 +89,7 @@ class Booster:
         ]
 
     def _run(self, growth: Growth) -> _Run:
-        from neuroforest.backends.cpu.grower import MOST_GUIDES, GrowthRules, grow_round
+        from neuroforest.backends.cpu.grower import MOST_GUIDES, GrowthRules, Round, grow_round
 
         objective, judged, members = self.objective, self.judged, len(self.weights)
         rules = GrowthRules(
@@ -103,7 +103,7 @@ class Booster:
             jitter=growth.jitter,
         )
         raw = self.start.repeat(members, len(self.y), 1)
-        rounds: list[tuple[Tensor, Tensor, Tensor]] = []
+        rounds: list[Round] = []
         splits, least, kept, best = 0, math.inf, 0, raw
         while len(rounds) < min(growth.rounds, kept + PATIENCE) and splits < growth.most_splits * members:
             gradient, hessian = (each.contiguous() for each in objective.derivatives(raw, self.y))
