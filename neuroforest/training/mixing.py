@@ -95,11 +95,11 @@ class MixingTrainer(Trainer):
 
     @property
     def _is_tuning(self) -> bool:
-        """The grown trees train until two checks in a row have found them no better."""
+        """The grown trees train on unless the first two checks have found them no better than as grown."""
         if "grown" not in self.model or not (len(self.validation) and self.progress.history):
             return "grown" in self.model
         kept_epoch = self.progress.history[self.progress.best_epoch - 1]["grown_epoch"]
-        return self.epochs_done - kept_epoch < 2 * self._epochs_between_checks
+        return kept_epoch > 0 or self.epochs_done < 2 * self._epochs_between_checks
 
     @property
     def _oblique_overfits(self) -> bool:

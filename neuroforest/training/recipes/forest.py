@@ -22,7 +22,7 @@ MOST_BAGGED_ROWS = 100_000
 MOST_GROWN_OUTPUTS = 100  # beyond which there are no grown trees, and one fold
 FEW_OUTPUTS = 8
 BATCH_SIZE = 256
-STEPS, MOST_STEPS = 500, 4000
+STEPS, MOST_STEPS = 400, 4000
 TUNING_WORK = 8_000_000  # steps times splits
 MOST_SPLITS = 150_000  # of one kind of grown tree, over all folds
 
@@ -63,7 +63,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
         will_stop = rows >= 50 if given.validation is None else given.validation > 0
         batch_size = given.batch_size or min(max(rows // 16, 16), BATCH_SIZE * (1 + (rows > 4 * MOST_BAGGED_ROWS)))
         effort = (max(1, rows / 7000) * max(1, width / 4)) ** 0.6  # more rows and outputs repay more steps
-        effort *= 1.5 if width > FEW_OUTPUTS else 1  # and these get larger forests
+        effort *= 1.875 if width > FEW_OUTPUTS else 1  # and these get larger forests
         is_large = width > FEW_OUTPUTS or rows > MOST_BAGGED_ROWS
         epochs = min(100, math.ceil(min(STEPS * effort, MOST_STEPS) * min(batch_size, BATCH_SIZE) / rows))
         # With many outputs the error wanders until the learning rate falls, and most of the gain comes then.
@@ -73,7 +73,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
             "validation": validation if will_stop else 0.0,
             "batch_size": batch_size,
             "epochs": epochs,
-            "patience": max(epochs // 3, 5) if stops_early else 0,
+            "patience": epochs if stops_early else 0,  # only parts that overfit then end the run
             "learning_rate": 0.3 / math.sqrt(self.task.shape[0]),
             "autocast": False,
             "trees": 48 if folds == 1 else 32 if is_large else 16,
@@ -123,7 +123,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
 
     def tuning_steps(self, splits: int) -> int:
         """Of the grown trees: fewer where each costs more, and more where there are many rows to learn from."""
-        return round(min(max(TUNING_WORK / max(splits, 1), 40), 100) * min(max(1, self.task.rows / 15_000), 2))
+        return round(min(max(TUNING_WORK / max(splits, 1), 40), 64) * min(max(1, self.task.rows / 15_000), 2))
 
     def build(self) -> MixedForest:
         task, options = self.task, self.options
