@@ -75,3 +75,13 @@ def test_a_run_is_not_resumed_with_other_groups(tmp_path):
     run(2)
     with pytest.raises(ValueError, match="other data"):
         run(3)
+
+
+def test_a_quantile_of_forty_rows_is_calibrated():
+    coverages = []
+    for seed in range(6):
+        x, noise = np.hsplit(np.random.default_rng(seed).normal(size=(1040, 6)), [5])
+        y = 2 * x[:, 0] + noise[:, 0]
+        fitted = NeuralForestRegressor(loss="quantile", quantile=0.9, epochs=10, random_state=0).fit(x[:40], y[:40])
+        coverages.append((y[40:] <= fitted.predict(x[40:])).mean())
+    assert np.mean(coverages) == pytest.approx(0.9, abs=0.06)

@@ -1,5 +1,7 @@
 """The default model for tables: bagged oblique forests, plus axis-aligned trees over the columns' ranks."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -96,7 +98,9 @@ class TableForests(TableForest):
     def mean(self, x: Tensor) -> Tensor:
         """Over the members: [B, out_features]."""
         if len(x) > FEW_ROWS:
-            return torch.cat([self(rows).mean(dim=0) for rows in x.split(ROWS_AT_ONCE if x.is_cpu else len(x))])
+            # Added one by one, since Tensor.mean rounds a row by its place in the batch, and equal rows would differ.
+            sums = [reduce(torch.add, self(rows)) for rows in x.split(ROWS_AT_ONCE if x.is_cpu else len(x))]
+            return torch.cat(sums) / self.members
         forest, features = self.forest, self._features(x, slice(None))
         assert forest.bias is not None
         weight = forest.weight.view(self.members, -1, forest.in_features)

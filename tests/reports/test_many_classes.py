@@ -35,8 +35,9 @@ def test_thousands_of_classes_make_small_metrics_and_no_tensor_of_rows_by_classe
     random = np.random.default_rng(0)
     dataset, test = (Dataset(random.normal(size=(CLASSES, 2)), np.arange(CLASSES)) for _ in range(2))
     dataset = Dataset(dataset.inputs, dataset.targets, test=test)
+    default_growth = {"grown_trees": None} if model == "forest" else {}  # each grown leaf has a value for each class
     with LargestTensor() as largest:
-        train(dataset, quick(model, epochs=1, batch_size=500), out=tmp_path)
+        train(dataset, quick(model, epochs=1, batch_size=500, **default_growth), out=tmp_path)
     assert largest.values < CLASSES**2 / 4
     text = (tmp_path / "metrics.json").read_text()
     assert len(text) < 500_000

@@ -60,7 +60,8 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
                 raise ValueError(f"{folds} folds cannot each hold out {given.validation:g} of the rows")
             folds = int(1 / given.validation)
         validation = 1 / folds if folds >= FOLDS else 0.2 if rows < 5000 else min(0.1, max(0.02, 20_000 / rows))
-        will_stop = rows >= 50 if given.validation is None else given.validation > 0
+        fewest_rows = 10 if self.task.loss == "quantile" else 50  # a quantile is calibrated on held-out rows
+        will_stop = rows >= fewest_rows if given.validation is None else given.validation > 0
         batch_size = given.batch_size or min(max(rows // 16, 16), BATCH_SIZE * (1 + (rows > 4 * MOST_BAGGED_ROWS)))
         effort = (max(1, rows / 7000) * max(1, width / 4)) ** 0.6  # more rows and outputs repay more steps
         effort *= 1.875 if width > FEW_OUTPUTS else 1  # and these get larger forests
