@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "casters.h"
+#include "forest.h"
 #include "isa.h"
 #include "parallel.h"
 #include "rules.h"
@@ -98,8 +99,6 @@ class AxisRun {
   }
 
  private:
-  static int64_t round_up(int64_t count, int64_t multiple) { return (count + multiple - 1) / multiple * multiple; }
-
   int64_t grad_size(int input) const {
     const AxisSizes& sizes = all_.sizes;
     if (!grads_ || !(*grads_)[input].data) return 0;
@@ -114,7 +113,7 @@ class AxisRun {
     const AxisSizes& sizes = all_.sizes;
     const double visits = double(sizes.rows + rules::kFewAxisRows) * (is_hard_ ? sizes.trees : sizes.splits);
     threads_ = visits * rules::kGateCost < rules::kThreadCost * 4 ? 1 : threads;
-    const int64_t row_groups = std::min<int64_t>(threads_, round_up(sizes.rows, kAxisRows) / kAxisRows);
+    const int64_t row_groups = std::min<int64_t>(threads_, ceil_div(sizes.rows, kAxisRows));
     const int64_t tree_groups = std::min<int64_t>(threads_, sizes.trees);
     const bool copies_less = parameter_count() <= sizes.rows * row_sum_width();
     by_rows_ = row_groups == tree_groups ? copies_less : row_groups > tree_groups;

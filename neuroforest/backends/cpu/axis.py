@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from neuroforest.backends.arguments import AxisGrads, AxisInputs, AxisNeeds
-from neuroforest.backends.cpu.forest_kernel import widen
+from neuroforest.backends.cpu.forest_kernel import new_gradients, widen
 from neuroforest.backends.cpu.runtime import launch, native
 from neuroforest.backends.interface import Kept
 from neuroforest.backends.shapes import AxisCall, output_dtype
@@ -22,7 +21,6 @@ def forward(inputs: AxisInputs, call: AxisCall, kept: Kept) -> Tensor:
 
 def backward(grad: Tensor, inputs: AxisInputs, call: AxisCall, needs: AxisNeeds, kept: Sequence[Tensor]) -> AxisGrads:
     *values, grad = widen((*inputs, grad))
-    allocate = torch.empty_like if call.rows else torch.zeros_like
-    grads = AxisGrads(*[allocate(value) if need else None for value, need in zip(values, needs)])
+    grads = AxisGrads(*new_gradients(values, needs, call.rows))
     native.axis_forest(call.sizes(), values, grad, grads[:4], grad, launch())
     return grads

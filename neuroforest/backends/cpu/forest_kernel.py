@@ -79,6 +79,12 @@ def widen(tensors: Tensors) -> list[Any]:
     return [tensor.float() if tensor is not None and tensor.dtype in HALF_DTYPES else tensor for tensor in tensors]
 
 
+def new_gradients(values: Sequence[Any], needs: Sequence[bool], rows: int) -> list[MaybeTensor]:
+    """For a kernel to fill. With no rows none runs, so they are zeros."""
+    allocate = torch.empty_like if rows else torch.zeros_like
+    return [allocate(value) if need else None for value, need in zip(values, needs)]
+
+
 def forward(splits: Splits, inputs: Inputs, call: ForestCall, shape: Sequence[int], kept: Kept) -> Tensor:
     values = widen(inputs)
     first = values[0]
@@ -97,8 +103,7 @@ def backward(
     splits: Splits, grad: Tensor, inputs: Inputs, call: ForestCall, needs: ForestNeeds, kept: Sequence[Tensor]
 ) -> ForestGrads:
     *values, grad = widen((*inputs, grad))
-    allocate = torch.empty_like if call.rows else torch.zeros_like
-    grads = ForestArgs(*[allocate(value) if need else None for value, need in zip(values, needs)])
+    grads = ForestArgs(*new_gradients(values, needs, call.rows))
     forest = native_forest(splits, call, inputs.leaves is not None)
     logits, skipping = None, _skipping
     if kept:
