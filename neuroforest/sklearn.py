@@ -28,7 +28,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from neuroforest.training.class_weights import with_class_weights
 from neuroforest.training.columns import ALL_DIFFERENT
 from neuroforest.training.data import LOSSES, Dataset, Inputs
-from neuroforest.training.encoding import as_table_or_array, label_values
+from neuroforest.training.encoding import label_values
 from neuroforest.training.fit import fit
 from neuroforest.training.fit_arguments import (
     in_canonical_order,
@@ -37,6 +37,7 @@ from neuroforest.training.fit_arguments import (
     weighted,
     with_scalar_cells,
 )
+from neuroforest.training.frames import as_table_or_array, numbered_names
 from neuroforest.training.options import Options, option
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes import recipe_for
@@ -183,7 +184,7 @@ class _Estimator(BaseEstimator):
         if columns and inputs.columns.tolist() != columns:  # scikit-learn has checked the names, or goes by order
             inputs = inputs.set_axis(columns, axis=1)
         elif not inputs.columns.is_unique:
-            inputs = inputs.set_axis(list(map(str, range(inputs.shape[1]))), axis=1)
+            inputs = inputs.set_axis(numbered_names(inputs.shape[1]), axis=1)
         return with_scalar_cells(inputs)
 
     def _later_inputs(self, X: Any) -> Inputs:

@@ -15,9 +15,9 @@ from neuroforest.cli.predict_images import image_files, predict_images
 from neuroforest.reading.sources import column_index, locate, open_later, read_arrays
 from neuroforest.reading.tables import FileFormat, is_table_file
 from neuroforest.reports.summary import listed
+from neuroforest.training.arrays import ArrayEncoder
 from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder
 from neuroforest.training.data import Inputs
-from neuroforest.training.encoding import ArrayEncoder
 from neuroforest.training.predictor import DESCRIPTION_FILE, ROWS_ENCODED_AT_ONCE, WEIGHTS_FILE, Predictor
 
 OUTPUTS_AT_ONCE = 2**22

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from neuroforest.cli.output import Batch
@@ -12,7 +11,7 @@ from neuroforest.reading.image_formats import single_images
 from neuroforest.reading.image_formats.class_folders import as_text
 from neuroforest.reading.images import packed_sets
 from neuroforest.reports.summary import listed
-from neuroforest.training.encoding import BRIGHT_BYTE, ArrayEncoder
+from neuroforest.training.arrays import BRIGHT_BYTE, ArrayEncoder
 from neuroforest.training.predictor import Predictor
 
 IMAGES_AT_ONCE = 256
@@ -46,7 +45,7 @@ def predict_images(predictor: Predictor, paths: list[Path], keep: Sequence[str])
         raise ValueError(f"the model takes a table, and {paths[0]} is an image")
     if keep:
         raise ValueError("images have no columns to --keep; each line names its file")
-    usual = np.max(np.add(encoder.offsets, encoder.scales))
+    usual = encoder.usual_largest
     for start in range(0, len(paths), IMAGES_AT_ONCE):
         batch = paths[start : start + IMAGES_AT_ONCE]
         names = pd.DataFrame({"file": [as_text(path) for path in batch]})

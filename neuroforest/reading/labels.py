@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neuroforest.training.columns import Spellings
+from neuroforest.training.spellings import Spellings
 
 
 def match_labels(labels: np.ndarray, classes: Sequence[Any]) -> tuple[np.ndarray, dict[str, str], dict[str, int]]:

@@ -16,8 +16,9 @@ from neuroforest.reading.tables.outline import plain_name
 from neuroforest.reading.targets import are_quantities, last_filled, read_groups, read_targets, read_weights
 from neuroforest.reports.overlap import IDENTIFIER_NAME, LIKELY_IDENTIFIER_NAME
 from neuroforest.reports.summary import listed
-from neuroforest.training.columns import are_measurements
+from neuroforest.training.column_kinds import are_measurements
 from neuroforest.training.data import Dataset, Layout
+from neuroforest.training.spellings import Spellings
 
 SERIAL_DAYS = (25_569, 54_789)  # a spreadsheet's numbers for 1970 and 2050
 _IDENTIFIER_ENDING = re.compile(r".*(id|key|code|no|nr|num|number|#)\.?", re.IGNORECASE)  # but also "paid"
@@ -238,12 +239,8 @@ def _is_identifier(column: pd.Series, *, leads: bool, header: bool) -> bool:
 
 def _find_names(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
     """The index of each name that is there, or of the one that differs from it only in case, spaces or underscores."""
-    exact = {name: index for index, name in enumerate(names)}
-    loose: dict[str, int | None] = {}
-    for index, name in enumerate(map(plain_name, names)):
-        loose[name] = None if name in loose else index
-    found = {name: exact.get(name, loose.get(plain_name(name))) for name in wanted}
-    return {name: index for name, index in found.items() if index is not None}
+    found = Spellings(names, plain_name).find(wanted).tolist()
+    return {name: index for name, index in zip(wanted, found) if index >= 0}
 
 
 def _quoted(names: Sequence[str]) -> str:

@@ -7,7 +7,8 @@ import pandas as pd
 
 from neuroforest.reading.tables import Table
 from neuroforest.reading.tables.cells import ZERO_DECIMALS
-from neuroforest.training.columns import as_numbers, is_gap
+from neuroforest.training.column_kinds import as_numbers
+from neuroforest.training.spellings import is_gap
 
 MOST_NUMBERED_CLASSES = 30
 MOST_GRADES = 10  # so many may thin out towards both ends and still be classes

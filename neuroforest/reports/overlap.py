@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neuroforest.training.columns import holds_numbers
+from neuroforest.training.column_kinds import holds_numbers
 from neuroforest.training.copies import has_copy_in
 from neuroforest.training.data import Dataset
 

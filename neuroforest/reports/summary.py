@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from neuroforest.reports.overlap import overlap_cautions
+from neuroforest.training.arrays import ArrayEncoder
 from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder, TimeColumn
 from neuroforest.training.data import Dataset
-from neuroforest.training.encoding import ArrayEncoder, Encoder
+from neuroforest.training.encoding import Encoder
 
 _TOO_LONG = ("classes", "confusion", "confusion_cells", "by_target")
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from neuroforest.training.columns import holds_numbers
+from neuroforest.training.column_kinds import holds_numbers, is_all_different
 from neuroforest.training.data import Dataset, Inputs
 
 FEW = 32  # values of a numeric column, which then acts as categories; or different rows in a table
@@ -45,8 +45,7 @@ def _compared(inputs: Inputs) -> Inputs:
     if inputs.ndim != 2:
         return inputs
     table = pd.DataFrame(inputs, copy=False)
-    most = max(0.9 * len(table), 10)
-    seen = [holds_numbers(column) or column.nunique(dropna=False) <= most for _, column in table.items()]
+    seen = [holds_numbers(column) or not is_all_different(column) for _, column in table.items()]
     return table if all(seen) or not any(seen) else table.loc[:, seen]
 
 

@@ -3,92 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import product
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 import torch
 
-from neuroforest.training.columns import (
-    FEW_ROWS,
-    CategoryColumn,
-    TableEncoder,
-    as_numbers,
-    deviations,
-    holds_dates,
-    holds_numbers,
-    squash,
-)
+from neuroforest.training.arrays import ArrayEncoder, is_signal  # pickles of release 0.1.0 look for the class here
+from neuroforest.training.column_kinds import FEW_ROWS
+from neuroforest.training.columns import CategoryColumn, TableEncoder
 from neuroforest.training.data import LOSSES, Dataset, Inputs, Kind, Rows, Task
 from neuroforest.training.few_rows import FewRowsEncoder
+from neuroforest.training.frames import as_table_or_array
+from neuroforest.training.scaling import deviations
 
 MOST_CLASSES = 10_000
 RATED_CLASSES = 16
 MOST_VALUES_BY_FOLD = 2**28
-BRIGHT_BYTE = 32  # no image on a scale of 0 to 1 comes near it
-
-
-@dataclass(frozen=True)
-class ArrayEncoder:
-    """Scales images to [0, 1] and standardises signals, channel by channel. Bytes stay bytes until used.
-
-    For a model that takes neither, it flattens them and treats each value like a table's numeric column.
-    """
-
-    source_shape: list[int]
-    columns: list[str]  # the table columns that hold a signal's samples, if it comes from a table
-    offsets: list[float]
-    scales: list[float]
-    flatten: bool
-
-    @classmethod
-    def fit(cls, inputs: Inputs, kinds: tuple[Kind, ...]) -> ArrayEncoder:
-        columns = list(inputs.columns) if isinstance(inputs, pd.DataFrame) else []
-        array = _as_array(inputs, columns)
-        flatten = ("image" if array.ndim == 4 else "signal") not in kinds
-        if flatten or array.ndim == 3:
-            values = array.reshape(len(array), -1, 1) if flatten else array
-            offsets, scales = np.nanmean(values, (0, 2), float), np.nanstd(values, (0, 2), float)
-        elif array.dtype == np.uint8:
-            offsets, scales = np.zeros(1), np.full(1, 255.0)
-        else:
-            offsets = np.full(1, np.nanmin(array), float)
-            scales = np.nanmax(array) - offsets
-        offsets, scales = np.nan_to_num(offsets), np.where(scales > 0, scales, 1.0)
-        return cls(list(array.shape[1:]), columns, offsets.tolist(), scales.tolist(), flatten)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (int(np.prod(self.source_shape)),) if self.flatten else tuple(self.source_shape)
-
-    @property
-    def numbers(self) -> int:
-        return self.shape[0] if self.flatten else 0
-
-    def encode(self, inputs: Inputs) -> np.ndarray:
-        array = _as_array(inputs, self.columns)
-        if list(array.shape[1:]) != self.source_shape:
-            raise ValueError(f"the model takes rows of shape {self.source_shape}, not {list(array.shape[1:])}")
-        if array.ndim == 4 and array.size:
-            self._check_pixel_scale(array)
-        if array.dtype == np.uint8 and (self.offsets, self.scales, self.flatten) == ([0], [255], False):
-            return np.require(array, requirements=["C", "W"])
-        array = array.reshape(-1, *self.shape)
-        by_channel = (-1,) + (1,) * (array.ndim - 2)
-        scaled = np.subtract(array, np.reshape(self.offsets, by_channel), out=np.empty(array.shape, np.float32))
-        scaled /= np.reshape(self.scales, by_channel)
-        np.nan_to_num(scaled, copy=False)
-        return squash(scaled) if self.flatten else scaled
-
-    def _check_pixel_scale(self, images: np.ndarray) -> None:
-        usual = np.max(np.add(self.offsets, self.scales))
-        if usual > BRIGHT_BYTE and images.dtype.kind == "f" and 0 < images.max() <= 1:
-            raise ValueError("the model learnt from pixels of 0 to 255, and these are 0 to 1: multiply them by 255")
-        if usual <= 2 and images.dtype == np.uint8 and images.max() > BRIGHT_BYTE:
-            raise ValueError("the model learnt from pixels of 0 to 1, and these are bytes: divide them by 255")
 
 
 @dataclass(frozen=True)
@@ -108,7 +41,7 @@ class Encoder:
         """`kinds` are the inputs that the model takes."""
         inputs = as_table_or_array(dataset.inputs)
         encoder: TableEncoder | ArrayEncoder
-        if isinstance(inputs, pd.DataFrame) and not ("signal" in kinds and _is_signal(inputs, dataset.signal)):
+        if isinstance(inputs, pd.DataFrame) and not ("signal" in kinds and is_signal(inputs, dataset.signal)):
             encoder = TableEncoder.fit(inputs, _outcomes(dataset))
         else:
             encoder = ArrayEncoder.fit(inputs, kinds)
@@ -159,7 +92,7 @@ class Encoder:
     def column_of_features(self) -> np.ndarray:
         """Each feature's index in `column_names`."""
         columns = np.arange(self.inputs.shape[-1])
-        for index, (numbers, flags) in enumerate(self.inputs.spans() if isinstance(self.inputs, TableEncoder) else ()):
+        for index, (numbers, flags) in enumerate(self.inputs.spans if isinstance(self.inputs, TableEncoder) else ()):
             columns[numbers] = columns[flags] = index
         return columns
 
@@ -187,7 +120,7 @@ class Encoder:
         """
         if not isinstance(self.inputs, TableEncoder) or rows.folds is None:
             return rows
-        spans = zip(self.inputs.columns, self.inputs.spans())
+        spans = zip(self.inputs.columns, self.inputs.spans)
         rated = [(column, span) for column, (span, _) in spans if isinstance(column, CategoryColumn) and column.rates]
         if not rated or (members > 1 and members * rows.x.numel() > MOST_VALUES_BY_FOLD):
             return rows
@@ -235,56 +168,6 @@ class Encoder:
         """The likelier value of each of several labels [N, labels]."""
         values = np.array(self.classes, dtype=object)
         return values[np.arange(len(values)), (probabilities > 0.5).astype(int)]
-
-
-def as_table_or_array(inputs: Any) -> Inputs:
-    """The one form in which rows reach a model: a pandas table with text for names, or an array of more axes."""
-    if not isinstance(inputs, pd.DataFrame | np.ndarray):
-        frame = nw.from_native(inputs, pass_through=True)
-        frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-        if isinstance(frame, nw.DataFrame):
-            inputs = frame.to_pandas()
-        else:
-            inputs = inputs.toarray() if hasattr(inputs, "toarray") else np.asarray(inputs)  # SciPy's sparse ones
-    if not inputs.ndim:
-        raise ValueError(f"the rows must be a data frame or an array, not {inputs.item()!r:.60}")
-    if inputs.ndim != 2:
-        return inputs
-    if isinstance(inputs, np.ndarray):
-        return pd.DataFrame(inputs, columns=_numbered_names(inputs.shape[1]), copy=False)
-    table = inputs if type(inputs) is pd.DataFrame else pd.DataFrame(inputs, copy=False)
-    return table if table.columns.inferred_type == "string" else table.rename(columns=str)
-
-
-@lru_cache(maxsize=4)
-def _numbered_names(count: int) -> pd.Index:
-    return pd.Index(map(str, range(count)))
-
-
-def _as_array(inputs: Inputs, columns: list[str]) -> np.ndarray:
-    if isinstance(inputs, pd.DataFrame):
-        if not columns or not set(columns) <= set(inputs.columns):
-            raise ValueError("the model takes signals or images that this table does not hold")
-        return np.stack([as_numbers(name, inputs[name]) for name in columns], axis=1)[:, None]
-    if inputs.ndim not in (3, 4):
-        raise ValueError(f"inputs must be a table, signals [N, C, L] or images [N, C, H, W]; got {inputs.shape}")
-    if inputs.dtype.kind == "f" and np.isinf(inputs).any():
-        raise ValueError("the inputs hold infinity")
-    return inputs
-
-
-def _is_signal(table: pd.DataFrame, stated: bool | None) -> bool:
-    """Unless stated: are there many columns, of one scale, each much like the next?"""
-    if stated is not None:
-        return stated
-    if min(table.shape) < 32 or not all(holds_numbers(c) and not holds_dates(c) for _, c in table.items()):
-        return False
-    samples = _as_array(table.iloc[:: len(table) // 2000 + 1], list(table.columns))[:, 0]
-    spread = deviations(samples)
-    if not spread.min() > spread.max() / 4:
-        return False
-    standard = (samples - samples.mean(axis=0)) / spread
-    return bool((standard[:, 1:] * standard[:, :-1]).mean() > 0.7)
 
 
 def _classes(labels: np.ndarray) -> list[Any]:

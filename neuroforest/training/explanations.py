@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from neuroforest.training.columns import deviations
+from neuroforest.training.scaling import deviations
 
 RawOutput = Callable[[np.ndarray], np.ndarray]  # encoded rows [N, F] to [N, outputs]
 

@@ -5,14 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neuroforest.training.columns import (
-    LARGEST_NUMBER,
-    CategoryColumn,
-    NumberColumn,
-    TableEncoder,
-    category_text,
-    standardised,
-)
+from neuroforest.training.column_kinds import LARGEST_NUMBER
+from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder
+from neuroforest.training.scaling import standardised
+from neuroforest.training.spellings import category_text
 
 _PLAIN_NUMBERS = {float, int, bool}
 
@@ -26,7 +22,7 @@ class FewRowsEncoder:
     def __init__(self, encoder: TableEncoder) -> None:
         self.encoder, self.width = encoder, encoder.shape[0]
         self.names = [column.name for column in encoder.columns]
-        self.spans = encoder.spans()
+        self.spans = encoder.spans
         numbers = {index: column for index, column in enumerate(encoder.columns) if type(column) is NumberColumn}
         self.numeric = list(numbers)
         self.scales = np.array([(c.median, c.mean, c.deviation) for c in numbers.values()]).reshape(-1, 3).T

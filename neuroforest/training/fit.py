@@ -16,7 +16,8 @@ from tqdm import tqdm
 from neuroforest.training.checkpoint import checkpointed
 from neuroforest.training.copies import with_copies_grouped
 from neuroforest.training.data import Dataset, Layout, Rows
-from neuroforest.training.encoding import Encoder, as_table_or_array
+from neuroforest.training.encoding import Encoder
+from neuroforest.training.frames import as_table_or_array, has_own_names
 from neuroforest.training.global_state import CPU, deterministic_cudnn, plain_torch, seeded
 from neuroforest.training.holdout import assign_folds, split
 from neuroforest.training.mixing import MixingTrainer, start_parts, validation_rows
@@ -150,9 +151,8 @@ def _aims(dataset: Dataset, scoring: Scoring | None) -> dict[str, str | float | 
 def _layout(dataset: Dataset) -> Layout:
     """For rows that came from no table file: a file of them would hold the inputs' columns, and no target."""
     table = as_table_or_array(dataset.inputs)
-    columns = list(table.columns) if isinstance(table, pd.DataFrame) else []
-    numbered = columns == [str(index) for index in range(len(columns))]
-    return Layout(columns, target="", header=not numbered, missing=[], date_format=None, spellings={}, units={})
+    columns, header = (list(table.columns), has_own_names(table)) if isinstance(table, pd.DataFrame) else ([], False)
+    return Layout(columns, target="", header=header, missing=[], date_format=None, spellings={}, units={})
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from neuroforest.training.columns import FEW_ROWS
+from neuroforest.training.column_kinds import FEW_ROWS
 from neuroforest.training.data import Dataset, row_hashes
 
 MOST_REPEATS = 10  # whole-number weights that average more than this weigh the loss instead

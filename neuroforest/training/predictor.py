@@ -19,8 +19,9 @@ from torch import Tensor, nn
 
 from neuroforest.training.atomic_writes import as_json, write_atomically
 from neuroforest.training.data import Inputs, Layout, Task, as_float, take_rows
-from neuroforest.training.encoding import Encoder, as_table_or_array
+from neuroforest.training.encoding import Encoder
 from neuroforest.training.explanations import ROWS_DRAWN, SAMPLE_ROWS, Background
+from neuroforest.training.frames import as_table_or_array
 from neuroforest.training.global_state import CPU, plain_torch, seeded, without_autocast
 from neuroforest.training.processes import choose_device
 from neuroforest.training.recipes import RECIPES

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from neuroforest.training.data import Dataset, Inputs, row_hashes
 from neuroforest.training.encoding import Encoder
+from neuroforest.training.frames import has_own_names
 
 Scoring: TypeAlias = str | Callable[..., float]
 
@@ -87,8 +88,7 @@ def _as_given(inputs: Inputs) -> Inputs:
     """A table whose columns were only numbered was a matrix."""
     if not isinstance(inputs, pd.DataFrame):
         return inputs
-    is_matrix = inputs.columns.tolist() == list(map(str, range(inputs.shape[1])))
-    return inputs.to_numpy() if is_matrix else inputs.reset_index(drop=True)
+    return inputs.reset_index(drop=True) if has_own_names(inputs) else inputs.to_numpy()
 
 
 def _takes_weights(scorer: Callable[..., float]) -> bool:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from neuroforest.training.columns import ALL_DIFFERENT, FEW_ROWS, TableEncoder, as_numbers
+from neuroforest.training.column_kinds import FEW_ROWS, as_numbers
+from neuroforest.training.columns import ALL_DIFFERENT, TableEncoder
 
 ROWS = 200
 DAYS = pd.Series(pd.date_range("2021-03-01", periods=ROWS, freq="3D")).mask(np.arange(ROWS) == 2)

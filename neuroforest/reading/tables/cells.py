@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from neuroforest.reading.tables.parsing import MARKS, ORDERS, TRUTH, WORD_UNIT, matches, parse, plain_numbers
 from neuroforest.reading.tables.source import FileFormat
-from neuroforest.training.columns import EMPTY_NUMBER, EMPTY_TEXT, tidy
 from neuroforest.training.data import Layout
+from neuroforest.training.spellings import EMPTY_NUMBER, EMPTY_TEXT, tidy
 
 SPELLINGS = {".": ("1234.5", "1,234.5"), ",": ("1234,5", "1.234,5")}  # without and with thousands
 ZERO_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")

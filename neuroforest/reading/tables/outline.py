@@ -7,8 +7,8 @@ from itertools import dropwhile
 
 from neuroforest.reading.tables.parsing import NAMED_DATE
 from neuroforest.reading.tables.source import FileFormat
-from neuroforest.training.columns import is_gap, tidy
 from neuroforest.training.data import Layout
+from neuroforest.training.spellings import is_gap, tidy
 
 HEAD_ROWS, HEAD_COLUMNS = 200, 1000
 _VALUE = re.compile(rf"\W*\d[\W\d]*([eT][\W\d]+Z?)?( ?[AP]M)?|{NAMED_DATE}", re.IGNORECASE)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.compute import replace_substring_regex as substitute
 
-from neuroforest.training.columns import as_numbers
+from neuroforest.training.column_kinds import as_numbers
 
 MARKS, TRUTH = (".", ","), "true or false"
 ORDERS = {"day first": r"\3-\2-\1\4", "month first": r"\3-\1-\2\4", "year first": r"\1-\2-\3\4"}

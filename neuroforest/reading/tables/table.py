@@ -15,8 +15,8 @@ import pyarrow as pa
 from neuroforest.reading.tables.cells import ColumnReader
 from neuroforest.reading.tables.opening import open_source
 from neuroforest.reading.tables.source import FileFormat
-from neuroforest.training.columns import tidy
 from neuroforest.training.data import Layout
+from neuroforest.training.spellings import tidy
 
 MOST_COLUMNS = 65_536
 FOOTER_ROWS = 5  # a row of totals is looked for among this many at the end

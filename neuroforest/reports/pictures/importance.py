@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from neuroforest.training.arrays import ArrayEncoder
 from neuroforest.training.columns import TableEncoder
 from neuroforest.training.data import Rows
-from neuroforest.training.encoding import ArrayEncoder
 from neuroforest.training.predictor import Predictor
 
 ROWS_PREDICTED = {"table": 100_000, "signal": 8_000, "image": 8_000}  # in all, over every shuffle
