@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import neuroforest
+from neuroforest.reports.console import discard_further_output, tell
 from neuroforest.training.interrupts import unwinding_on_sigterm
 
 COMMANDS = {
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _fail(f"`{command}` needs {error.name}. In neuroforest's source folder, run: pip install '.[train]'")
     except BrokenPipeError:  # the reader, such as head, has all it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_further_output()
         return 0
     except KeyboardInterrupt as interrupt:
         return _fail(str(interrupt) or "interrupted", status=130)
@@ -66,5 +67,5 @@ def _load(command: str) -> Callable[[list[str]], None]:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print(f"neuroforest: {message}", file=sys.stderr)
+    tell(message)
     return status

@@ -15,6 +15,7 @@ from neuroforest.backends.checking import survey
 from neuroforest.backends.checking.survey import Item
 from neuroforest.backends.gates import GATES
 from neuroforest.backends.shapes import ForestCall
+from neuroforest.cli.flags import add_device_flag
 from neuroforest.training.processes import choose_device
 
 MOST_DEFAULT_JOBS = 4  # each holds a context on the GPU
@@ -104,7 +105,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     purpose = "Compare every op, dtype, gate and tier with the reference, and time each beside eager PyTorch."
     parser = argparse.ArgumentParser(prog="neuroforest check", description=purpose, allow_abbrev=False)
     add = parser.add_argument
-    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_device_flag(parser)
     jobs = min(MOST_DEFAULT_JOBS, os.cpu_count() or 1)
     add(
         "--jobs", type=int, default=jobs, metavar="N", help=f"processes that compile Triton's kernels (default: {jobs})"

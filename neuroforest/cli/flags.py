@@ -27,6 +27,10 @@ def add_option_flags(parser: argparse.ArgumentParser, title: str, options: type[
         group.add_argument("--" + spec.name.replace("_", "-"), help=help.replace("%", "%%"), **settings)
 
 
+def add_device_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
 def add_format_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("file format", "Worked out from the file where it can be.").add_argument
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from neuroforest.reports.console import printable_path
 from neuroforest.training.predictor import DESCRIPTION_FILE, WEIGHTS_FILE
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -28,7 +29,7 @@ class Origin:
     def recorded_in(self, folder: Path) -> dict[str, Any]:
         """With the path from `folder`, which stays true when a project moves, and tells nobody where it lay."""
         path = os.path.relpath(os.path.realpath(self.data), folder.resolve())
-        return {"data": os.fsencode(path).decode(errors="backslashreplace"), "target": self.target}
+        return {"data": printable_path(path), "target": self.target}
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from neuroforest.reports.console import discard_further_output, tell
 from neuroforest.training.atomic_writes import failures_named, replacing, sync
 
 CSV_SUFFIXES = (".csv", ".txt", "")
@@ -78,10 +79,9 @@ def write_predictions(
         with failures_named(name):
             writer.close()
     if isinstance(writer, _CsvWriter) and writer.guarded:
-        print(
-            f"neuroforest: put an apostrophe before {writer.guarded:,} cell(s) that a spreadsheet would run as a "
-            f"formula, such as {writer.first_guarded[:40]!r}. --out FILE.parquet leaves them as they are",
-            file=sys.stderr,
+        tell(
+            f"put an apostrophe before {writer.guarded:,} cell(s) that a spreadsheet would run as a "
+            f"formula, such as {writer.first_guarded[:40]!r}. --out FILE.parquet leaves them as they are"
         )
 
 
@@ -136,11 +136,10 @@ def _opened(out: Path | None, *, binary: bool) -> Iterator[IO[Any]]:
 
 
 def _drop_what_cannot_be_written() -> None:
-    """Or Python would try again as it exits, and print an error of its own."""
     try:
         sys.stdout.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_further_output()
 
 
 class _CsvWriter:

@@ -2,19 +2,18 @@
 
 import argparse
 import math
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from neuroforest.cli.flags import add_format_flags, from_flags
+from neuroforest.cli.flags import add_device_flag, add_format_flags, from_flags
 from neuroforest.cli.output import Batch, check_destination, write_predictions
 from neuroforest.cli.predict_images import image_files, predict_images
 from neuroforest.reading.sources import column_index, locate, open_later, read_arrays
 from neuroforest.reading.tables import FileFormat, is_table_file
-from neuroforest.reports.summary import listed
+from neuroforest.reports.console import listed, tell
 from neuroforest.training.arrays import ArrayEncoder
 from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder
 from neuroforest.training.data import Inputs
@@ -34,7 +33,7 @@ def run(argv: list[str]) -> None:
     add("--explain", action="store_true", help="add each column's share of the raw prediction")
     add("--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output; repeatable")
     add("--out", type=Path, metavar="FILE", help="a .csv or .parquet file (default: CSV on standard output)")
-    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_device_flag(parser)
     add_format_flags(parser)
     args = parser.parse_intermixed_args(argv)
 
@@ -59,7 +58,7 @@ def _predict_arrays(predictor: Predictor, args: argparse.Namespace) -> Iterator[
         raise ValueError(f"{args.data} has no columns to --keep")
     dataset = read_arrays(args.data, labelled=False)
     if dataset.test:
-        print(f"neuroforest: predicting the {len(dataset.test):,} test rows of {args.data}", file=sys.stderr)
+        tell(f"predicting the {len(dataset.test):,} test rows of {args.data}")
     yield _batch(predictor, (dataset.test or dataset).inputs, pd.DataFrame(), args.explain)
 
 
@@ -80,18 +79,17 @@ def _batch(predictor: Predictor, inputs: Inputs, kept: pd.DataFrame, explain: bo
 
 def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[Batch]:
     """The kept columns and the outputs, batch by batch."""
-    encoder = predictor.encoder.inputs
+    encoder, names = predictor.encoder.inputs, predictor.encoder.column_names
     if isinstance(encoder, TableEncoder):
-        names = [column.name for column in encoder.columns]
         numbers = [column.name for column in encoder.columns if isinstance(column, NumberColumn)]
-    elif encoder.columns:
-        names = numbers = encoder.columns
+    elif names:
+        numbers = names
     else:
         raise ValueError(f"the model takes arrays of shape {encoder.source_shape}, and {args.data} is a table")
 
     table = open_later(Path(args.data), from_flags(FileFormat, args), predictor.layout, predicting=True)
     for note in table.notes:
-        print(f"neuroforest: {note}", file=sys.stderr)
+        tell(note)
     columns = locate(table, predictor.layout, names, numbers)
     kept = list(dict.fromkeys(column_index(table, name, "--keep") for name in args.keep))
     if not table.rows:
@@ -105,7 +103,7 @@ def _predict_table(predictor: Predictor, args: argparse.Namespace) -> Iterator[B
     if unseen.rows:
         examples = listed([f"{cell!r} in {name!r}" for name, cell in unseen.examples.items()])
         rows = f"{unseen.rows:,} of {table.rows:,} rows"
-        print(f"neuroforest: {rows} have a category that training never saw, such as {examples}", file=sys.stderr)
+        tell(f"{rows} have a category that training never saw, such as {examples}")
 
 
 class _Unseen:

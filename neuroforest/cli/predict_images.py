@@ -1,6 +1,5 @@
 """Predicting image files, with a line for each that names it."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,9 +7,8 @@ import pandas as pd
 
 from neuroforest.cli.output import Batch
 from neuroforest.reading.image_formats import single_images
-from neuroforest.reading.image_formats.class_folders import as_text
 from neuroforest.reading.images import packed_sets
-from neuroforest.reports.summary import listed
+from neuroforest.reports.console import listed, printable_path, tell
 from neuroforest.training.arrays import BRIGHT_BYTE, ArrayEncoder
 from neuroforest.training.predictor import Predictor
 
@@ -33,9 +31,9 @@ def image_files(sources: Sequence[str]) -> list[Path]:
         if not own and len(sources) > 1:
             raise ValueError(f"{source} is no image file and holds none; only images can be predicted several at once")
         images += own
-        others += [as_text(path) for path in found if not single_images.is_image(path)]
+        others += [printable_path(path) for path in found if not single_images.is_image(path)]
     if images and others:
-        print(f"neuroforest: left out files that are not of a known image type: {listed(others, 3)}", file=sys.stderr)
+        tell(f"left out files that are not of a known image type: {listed(others, 3)}")
     return images
 
 
@@ -48,7 +46,7 @@ def predict_images(predictor: Predictor, paths: list[Path], keep: Sequence[str])
     usual = encoder.usual_largest
     for start in range(0, len(paths), IMAGES_AT_ONCE):
         batch = paths[start : start + IMAGES_AT_ONCE]
-        names = pd.DataFrame({"file": [as_text(path) for path in batch]})
+        names = pd.DataFrame({"file": [printable_path(path) for path in batch]})
         pixels = single_images.load(batch, encoder.source_shape)
         if usual <= BRIGHT_BYTE and pixels.mean() > 2 * usual:
             raise ValueError(

@@ -10,9 +10,11 @@ import numpy as np
 from neuroforest.backends import backend_for
 from neuroforest.cli.folders import CHECKPOINT_FILE, METRICS_FILE, ORIGIN_FILE, Origin, read_record
 from neuroforest.reading.labels import match_labels
+from neuroforest.reports.console import listed, print_lines
+from neuroforest.reports.importance import importance_metrics
 from neuroforest.reports.metrics import held_out_metrics
 from neuroforest.reports.overlap import overlap_metrics
-from neuroforest.reports.summary import listed, print_lines, summarize_data, summarize_result
+from neuroforest.reports.summary import summarize_data, summarize_result
 from neuroforest.training.atomic_writes import as_json, write_atomically
 from neuroforest.training.class_weights import with_class_weights
 from neuroforest.training.data import Dataset, Rows
@@ -132,7 +134,6 @@ def _with_one_target(dataset: Dataset) -> Dataset:
 
 def _finish_folder(out: Path, predictor: Predictor, test_rows: Rows | None, metrics: dict[str, Any]) -> None:
     from neuroforest.reports.pictures import save_pictures  # matplotlib is slow to import
-    from neuroforest.reports.pictures.importance import importance_metrics
 
     earlier = read_record(out / METRICS_FILE).get("pictures") or []  # of a run that this one overwrites
     metrics |= importance_metrics(predictor, test_rows)

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from neuroforest.cli.aims import add_aim_flags, class_weight_for, settle_aims, with_aims
-from neuroforest.cli.flags import add_format_flags, add_option_flags, from_flags, whole_number
+from neuroforest.cli.flags import add_device_flag, add_format_flags, add_option_flags, from_flags, whole_number
 from neuroforest.cli.folders import CHECKPOINT_FILE, Origin, claimed_folder
 from neuroforest.cli.run import train
 from neuroforest.reading.image_formats.class_folders import LONGEST_SIDE
@@ -72,7 +72,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--test-size", type=_size, default=0.2, metavar="X", help="else hold out this share or count (default: 0.2)")
     add("--image-size", type=whole_number, metavar="N", help="shrink image files to this side (64; forest: 32)")
     add("--seed", type=whole_number, default=0, metavar="N", help="(default: 0)")
-    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_device_flag(parser)
     add("--out", type=Path, metavar="DIR", help="the run's folder (default: a new one in runs/)")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--resume", action="store_true", help="go on with the unfinished run in that folder")

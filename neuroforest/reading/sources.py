@@ -14,8 +14,8 @@ from neuroforest.reading.images import read_images
 from neuroforest.reading.tables import FileFormat, Table, is_table_file
 from neuroforest.reading.tables.outline import plain_name
 from neuroforest.reading.targets import are_quantities, last_filled, read_groups, read_targets, read_weights
+from neuroforest.reports.console import listed
 from neuroforest.reports.overlap import IDENTIFIER_NAME, LIKELY_IDENTIFIER_NAME
-from neuroforest.reports.summary import listed
 from neuroforest.training.column_kinds import are_measurements
 from neuroforest.training.data import Dataset, Layout
 from neuroforest.training.spellings import Spellings

@@ -33,7 +33,7 @@ def held_out_metrics(predictor: Predictor, test: Dataset, rows: Rows, scoring: s
     if outputs is None:
         scores = classification_metrics(map(encoder.decode, predictor.output_batches(rows.x)), y)
     elif test.targets.ndim == 1:
-        scores = _one_targets(encoder.decode(outputs), y if encoder.classes else test.targets, encoder)
+        scores = _one_target(encoder.decode(outputs), y if encoder.classes else test.targets, encoder)
     else:
         scores = _several_targets(encoder.decode(outputs), y if encoder.classes else test.targets, predictor)
     if scoring and outputs is not None:
@@ -44,7 +44,7 @@ def held_out_metrics(predictor: Predictor, test: Dataset, rows: Rows, scoring: s
     return scores | model_metrics(predictor.model, rows)
 
 
-def _one_targets(predicted: np.ndarray, actual: np.ndarray, encoder: Encoder) -> dict[str, Any]:
+def _one_target(predicted: np.ndarray, actual: np.ndarray, encoder: Encoder) -> dict[str, Any]:
     if encoder.classes:
         return classification_metrics(predicted, actual) | ranking_metrics(predicted, actual)
     scores = regression_metrics(predicted, actual)
@@ -62,7 +62,7 @@ def _several_targets(predicted: np.ndarray, actual: np.ndarray, predictor: Predi
     for name, own, truth in zip(predictor.target_names, predicted.T, actual.T):
         if encoder.multilabel:
             own, truth = np.stack([1 - own, own], axis=1), truth.astype(int)
-        by_target[name] = _one_targets(own, truth, encoder)
+        by_target[name] = _one_target(own, truth, encoder)
     table = pd.DataFrame(by_target.values()).drop(columns="confusion", errors="ignore").astype(float)
     return {**table.mean().dropna().to_dict(), "by_target": by_target}
 

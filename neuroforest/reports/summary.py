@@ -1,14 +1,12 @@
 """What a run tells the user: what it understood of the data, and how it did."""
 
-import os
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from neuroforest.reports.console import listed
 from neuroforest.reports.overlap import overlap_cautions
 from neuroforest.training.arrays import ArrayEncoder
 from neuroforest.training.columns import CategoryColumn, NumberColumn, TableEncoder, TimeColumn
@@ -42,19 +40,6 @@ def summarize_result(metrics: dict[str, Any], scores: dict[str, Any], out: Path 
     lines += [("caution", caution) for caution in overlap_cautions(metrics)]
     training = "{epochs} epochs in {train_seconds:.1f} s on the {backend} back end; kept epoch {best_epoch}"
     return [*lines, ("trained", training.format(**metrics)), *([("saved", str(out))] if out else [])]
-
-
-def print_lines(lines: list[tuple[str, str]]) -> None:
-    width = max(10, *(len(topic) for topic, _ in lines))
-    try:
-        for topic, text in lines:
-            print(f"{topic:<{width}}", text.replace("\n", "\n" + " " * (width + 1)), flush=True)
-    except BrokenPipeError:  # nobody is reading, but the model is still wanted
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def listed(items: Sequence[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def _score(value: Any) -> str:

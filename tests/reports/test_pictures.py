@@ -4,16 +4,7 @@ import torch
 
 from neuroforest.models import GrCAN
 from neuroforest.reports.pictures import model_figures
-from neuroforest.reports.pictures.importance import permutation_importance
 from neuroforest.training.data import Rows
-from neuroforest.training.fit import fit
-from tests.training.samples import flats_dataset, quick
-
-
-def test_importance_finds_the_columns_that_matter():
-    predictor = fit(flats_dataset(), quick())
-    size, age, city = permutation_importance(predictor, predictor.encoder.encode(flats_dataset(seed=1)))
-    assert min(size, city) > 5 * abs(age)
 
 
 @pytest.mark.parametrize("shape", [(5,), (1, 5, 6), (3, 5, 6)])

@@ -1,6 +1,5 @@
 """A folder of image files for each class, perhaps inside train/ and test/."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from neuroforest.reading.image_formats import single_images
-from neuroforest.reports.summary import listed
+from neuroforest.reports.console import listed, printable_path
 from neuroforest.training.data import Dataset
 
 LONGEST_SIDE = 64
@@ -34,7 +33,7 @@ def read(folder: Path, size: int | Sequence[int]) -> list[Dataset]:
     datasets = [
         Dataset(
             single_images.load(own, shape),
-            np.array([as_text(place.name) for place, members in classes.items() for _ in members], dtype=object),
+            np.array([printable_path(place.name) for place, members in classes.items() for _ in members], dtype=object),
         )
         for classes, own in zip(parts, paths)
     ]
@@ -44,16 +43,11 @@ def read(folder: Path, size: int | Sequence[int]) -> list[Dataset]:
         "images outside the training and test classes": [path for path in images if path not in used],
     }
     notes = [
-        f"left out {len(own):,} {what}: {listed([as_text(path.relative_to(folder)) for path in own], 3)}"
+        f"left out {len(own):,} {what}: {listed([printable_path(path.relative_to(folder)) for path in own], 3)}"
         for what, own in left_out.items()
         if own
     ]
     return [replace(datasets[0], notes=tuple(notes)), *datasets[1:]]
-
-
-def as_text(name: str | Path) -> str:
-    """A file's name, with any bytes that are not UTF-8 spelt out."""
-    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _parts(folder: Path, images: list[Path], *, testing: bool) -> list[Classes]:

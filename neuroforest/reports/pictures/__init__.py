@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from neuroforest.models import GrCAN, NeuralDecisionTree
 from neuroforest.reports.metrics import leaf_by_class
 from neuroforest.reports.pictures import charts
-from neuroforest.reports.pictures.charts import shortened
+from neuroforest.reports.pictures.drawing import shortened
 from neuroforest.reports.pictures.leaves import leaf_picture
 from neuroforest.reports.pictures.reconstructions import draw_reconstructions
 from neuroforest.reports.pictures.tree import split_labels, tree_traffic

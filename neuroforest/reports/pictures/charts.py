@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from neuroforest.reports.pictures.drawing import draw_counts, largest, shortened
 from neuroforest.training.trainer import best_epoch
 
 MOST_CLASSES_DRAWN = 40
@@ -30,20 +31,14 @@ def learning_curves(history: list[dict[str, float]], error: str = "squared error
 
 def confusion_matrix(predicted: np.ndarray, y: np.ndarray, classes: list[str]) -> Figure:
     totals = np.bincount(y, minlength=len(classes))
-    shown = np.sort(np.argsort(-totals, kind="stable")[:MOST_CLASSES_DRAWN])
+    shown = largest(totals, MOST_CLASSES_DRAWN)
     counts = np.array([np.bincount(predicted[y == label], minlength=len(classes))[shown] for label in shown])
     shares = counts / totals[shown, None].clip(min=1)
     names = [shortened(classes[index]) for index in shown]
     side = 4 + 0.25 * len(shown)
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.subplots()
-    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7)
-    for (row, column), count in np.ndenumerate(counts):
-        if count:
-            colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=8)
-    slanted = max(map(len, names)) > 3
-    axes.set_xticks(range(len(shown)), names, rotation=45 if slanted else 0, ha="right" if slanted else "center")
+    figure.colorbar(draw_counts(axes, counts, shares, names), label="share of the true class", shrink=0.7)
     axes.set_yticks(range(len(shown)), names)
     subset = f" of the {len(shown)} commonest classes" if len(shown) < len(classes) else ""
     axes.set(title=f"Held-out rows{subset}", xlabel="predicted", ylabel="true")
@@ -87,7 +82,3 @@ def region_importance(importance: np.ndarray, sizes: list[int]) -> Figure:
         figure.colorbar(axes.imshow(importance, cmap="magma", extent=(0, sizes[1], sizes[0], 0)), label=label)
         axes.set(title="Importance of each part of the image")
     return figure
-
-
-def shortened(text: str, most: int = 28) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"

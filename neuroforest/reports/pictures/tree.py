@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from neuroforest.backends.shapes import depth_of
-from neuroforest.reports.pictures.charts import shortened
+from neuroforest.reports.pictures.drawing import largest, shortened
 
 MOST_LEVELS = 4
 MOST_COLOURS = 19
@@ -66,7 +66,7 @@ def split_labels(weights: np.ndarray, deviations: np.ndarray, features: list[str
 
 def _colour_classes(y: np.ndarray, classes: list[str]) -> tuple[np.ndarray, list, list[Patch]]:
     """Which colour each row has [rows, colours], the colours, and their legend. Rare classes share one."""
-    common = np.sort(np.argsort(-np.bincount(y, minlength=len(classes)), kind="stable")[:MOST_COLOURS])
+    common = largest(np.bincount(y, minlength=len(classes)), MOST_COLOURS)
     members, names = y[:, None] == common, [shortened(classes[index], 18) for index in common]
     colours = [colormaps["tab20"](index) for index in [*range(0, 20, 2), 1, 3, 5, 7, 9, 11, 13, 17, 19]]
     colours = colours[: len(common)]

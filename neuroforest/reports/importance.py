@@ -21,16 +21,12 @@ def importance_metrics(predictor: Predictor, rows: Rows | None) -> dict[str, Any
     if isinstance(encoder.inputs, TableEncoder):
         used = dict(zip(encoder.column_names, predictor.importances.tolist()))
         return {"importances": used | dict.fromkeys(encoder.inputs.dropped, 0.0)}
-    return {"importances": permutation_importance(predictor, rows).tolist()} if rows else {}
+    return {"importances": _rise_when_shuffled(predictor, encoder.inputs, rows).tolist()} if rows else {}
 
 
-def permutation_importance(predictor: Predictor, rows: Rows) -> np.ndarray:
-    """The rise in error when a column, a signal's segment or an image's patch (of a grid) is shuffled among rows."""
-    encoder = predictor.encoder
-    if isinstance(encoder.inputs, ArrayEncoder):
-        parts, shape = _array_parts(encoder.inputs)
-    else:
-        parts, shape = encoder.column_of_features(), (len(encoder.column_names),)
+def _rise_when_shuffled(predictor: Predictor, encoder: ArrayEncoder, rows: Rows) -> np.ndarray:
+    """The rise in error when a signal's segment or an image's patch (of a grid) is shuffled among rows."""
+    parts, shape = _array_parts(encoder)
     count = int(np.prod(shape))
     random = np.random.default_rng(0)
     task = predictor.recipe.task
