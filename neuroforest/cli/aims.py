@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from neuroforest.reading.sources import ReadOptions, read_arrays, read_like
-from neuroforest.reading.tables import is_table_file
+from neuroforest.cli.flags import is_amount
+from neuroforest.reading.sources import ReadOptions, read_like
 from neuroforest.training.data import LOSSES, Dataset
 from neuroforest.training.scoring import check_scoring
 
@@ -45,14 +45,9 @@ def with_aims(dataset: Dataset, args: argparse.Namespace, options: ReadOptions) 
     dataset = replace(dataset, loss=args.loss or dataset.loss, quantile=args.quantile or dataset.quantile)
     if not args.eval_set:
         return dataset
-    if is_table_file(args.data):
-        rows = read_like(dataset, args.eval_set, options, "--eval-set")
-    else:
-        rows = replace(read_arrays(args.eval_set, size=dataset.inputs.shape[1:]), regression=dataset.regression)
-        if rows.regression and (rows.targets.dtype.kind not in "biuf" or not np.isfinite(rows.targets).all()):
-            raise ValueError(f"--eval-set {args.eval_set}: regression needs a finite number for each target")
+    rows = read_like(dataset, args.eval_set, options, "--eval-set")
     notes = (*dataset.notes, *(f"--eval-set: {note}" for note in rows.notes))
-    return replace(dataset, validation=replace(rows, test=None), notes=notes)
+    return replace(dataset, validation=rows, notes=notes)
 
 
 def class_weight_for(dataset: Dataset, given: list[Any] | None) -> str | dict[Any, float] | None:
@@ -64,13 +59,13 @@ def class_weight_for(dataset: Dataset, given: list[Any] | None) -> str | dict[An
 
 
 def _level(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1:
+    if not is_amount(text) or not 0 < float(text) < 1:
         raise argparse.ArgumentTypeError(f"must be above 0 and below 1, not {text!r}")
     return float(text)
 
 
 def _class_weight(text: str) -> str | tuple[str, float]:
     label, _, weight = text.rpartition("=")  # a label may hold one, as in <=50K
-    if text != "balanced" and not (label and weight.replace(".", "", 1).isdecimal()):
+    if text != "balanced" and not (label and is_amount(weight)):
         raise argparse.ArgumentTypeError(f"must be 'balanced', or a label and its weight as in fraud=10, not {text!r}")
     return (label, float(weight)) if label else text

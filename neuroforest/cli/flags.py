@@ -1,6 +1,7 @@
 """Flags that come from dataclasses: a model's options, and a file's format."""
 
 import argparse
+import math
 from dataclasses import fields
 from typing import Any, TypeVar, get_type_hints
 
@@ -55,6 +56,14 @@ def whole_number(text: str) -> int:
     if not text.isdecimal() or int(text) >= 2**63:
         raise argparse.ArgumentTypeError(f"must be a whole number from 0 to 2^63 - 1, not {text!r}")
     return int(text)
+
+
+def is_amount(text: str) -> bool:
+    """A finite number of at least 0."""
+    try:
+        return 0 <= float(text) < math.inf
+    except ValueError:
+        return False
 
 
 def _delimiter(text: str) -> str:

@@ -5,7 +5,14 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from neuroforest.cli.aims import add_aim_flags, class_weight_for, settle_aims, with_aims
-from neuroforest.cli.flags import add_device_flag, add_format_flags, add_option_flags, from_flags, whole_number
+from neuroforest.cli.flags import (
+    add_device_flag,
+    add_format_flags,
+    add_option_flags,
+    from_flags,
+    is_amount,
+    whole_number,
+)
 from neuroforest.cli.folders import CHECKPOINT_FILE, Origin, claimed_folder
 from neuroforest.cli.run import train
 from neuroforest.reading.image_formats.class_folders import LONGEST_SIDE
@@ -94,6 +101,6 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _size(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal() or (float(text) > 1 and float(text) % 1):
+    if not is_amount(text) or (float(text) > 1 and float(text) % 1):
         raise argparse.ArgumentTypeError(f"must be a share below 1 or a number of rows, not {text!r}")
     return float(text)

@@ -44,32 +44,45 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, test: s
     options = options or ReadOptions()
     if is_table_file(source):
         dataset = _read_table(Path(source), options)
-        if test is None:
-            return dataset
-        other = read_like(dataset, test, options)
-        return replace(dataset, test=other, notes=(*dataset.notes, *(f"test file: {note}" for note in other.notes)))
+    else:
+        dataset = _read_array_file(source, options, keep_test=test is None)
+    if test is None:
+        return dataset
+    other = read_like(dataset, test, options)
+    return replace(dataset, test=other, notes=(*dataset.notes, *(f"test file: {note}" for note in other.notes)))
+
+
+def read_like(dataset: Dataset, source: str | Path, options: ReadOptions, flag: str = "--test") -> Dataset:
+    """More rows with their targets, read as `dataset` was. Of arrays that come with a test set, those of that set."""
+    if dataset.layout:
+        if not is_table_file(source):
+            raise ValueError(f"{flag} {source} must be a table file, like the training data")
+        return _read_later_table(dataset, open_later(Path(source), options, dataset.layout))
+    shape = list(dataset.inputs.shape[1:])
+    found = read_arrays(source, size=shape)
+    if (own := list(found.inputs.shape[1:])) != shape:
+        raise ValueError(f"{flag} {source} has rows of shape {own}, and the training rows {shape}")
+    return _with_checked_targets(found.test or found, dataset.regression, source)
+
+
+def _read_array_file(source: str | Path, options: ReadOptions, *, keep_test: bool) -> Dataset:
     if any([options.target, options.group, options.weight, options.drop, options.categorical, options.numeric]):
         raise ValueError(f"{source} has no named columns for options such as --target or --drop to choose")
     dataset = read_arrays(source, size=options.image_size)
-    if test is not None:
-        other = read_arrays(test, size=dataset.inputs.shape[1:])
-        dataset = replace(dataset, test=other.test or other)
-    if dataset.test and dataset.test.inputs.shape[1:] != dataset.inputs.shape[1:]:
-        shapes = [list(part.inputs.shape[1:]) for part in (dataset, dataset.test)]
-        raise ValueError(f"the training rows have shape {shapes[0]}, but the test rows {shapes[1]}")
     regression = options.regression
     if regression is None:  # images and signals with whole-number labels have classes, however many
         is_table = dataset.inputs.ndim == 2 and dataset.targets.dtype.kind in "iu"
         regression = are_quantities(dataset.targets.astype(float) if is_table else dataset.targets)
+    test = _with_checked_targets(dataset.test, regression, source) if dataset.test and keep_test else None
+    return replace(_with_checked_targets(dataset, regression, source), test=test, signal=options.signal)
 
-    def checked(part: Dataset) -> Dataset:
-        if regression and part.targets.dtype.kind not in "biuf":
-            raise ValueError(f"regression needs numbers, and the targets of {source} are text")
-        if part.targets.dtype.kind == "f" and not np.isfinite(part.targets).all():
-            raise ValueError(f"the targets of {source} hold NaN or infinity")
-        return replace(part, targets=part.targets.astype(float), regression=True) if regression else part
 
-    return replace(checked(dataset), test=dataset.test and checked(dataset.test), signal=options.signal)
+def _with_checked_targets(rows: Dataset, regression: bool, source: str | Path) -> Dataset:
+    if regression and rows.targets.dtype.kind not in "biuf":
+        raise ValueError(f"regression needs numbers, and the targets of {source} are text")
+    if rows.targets.dtype.kind == "f" and not np.isfinite(rows.targets).all():
+        raise ValueError(f"the targets of {source} hold NaN or infinity")
+    return replace(rows, targets=rows.targets.astype(float), regression=True) if regression else rows
 
 
 def read_arrays(source: str | Path, *, labelled: bool = True, size: int | Sequence[int] | None = None) -> Dataset:
@@ -194,13 +207,10 @@ def _doubts(table: Table, frame: pd.DataFrame, columns: list[int]) -> list[str]:
     return [f"{doubt}: {_quoted(names)}" for doubt, names in doubts.items() if names]
 
 
-def read_like(dataset: Dataset, source: str | Path, options: ReadOptions, flag: str = "--test") -> Dataset:
-    """More rows with their targets, read as `dataset`'s file was. Groups keep its numbers, and new ones get -1."""
+def _read_later_table(dataset: Dataset, table: Table) -> Dataset:
+    """Groups keep the numbers that they have in `dataset`, and new ones get -1."""
     layout, inputs, labels = dataset.layout, dataset.inputs, dataset.group_labels
     assert layout and isinstance(inputs, pd.DataFrame)
-    if not is_table_file(source):
-        raise ValueError(f"{flag} {source} must be a table file, like the training data")
-    table = open_later(Path(source), options, layout)
     valued = [name for name, column in inputs.items() if column.dtype.kind in "fM" and column.notna().any()]
     columns = locate(table, layout, [*inputs.columns, *layout.targets], valued)
     targets, _ = read_targets(table, [columns.pop(name) for name in layout.targets], dataset.regression)

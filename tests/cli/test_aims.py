@@ -2,6 +2,7 @@
 
 import io
 import json
+from argparse import Namespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ import pytest
 from sklearn import metrics
 
 from neuroforest.cli import main
+from neuroforest.cli.aims import with_aims
+from neuroforest.cli.train import _parse
+from neuroforest.reading.sources import ReadOptions, read_dataset
 from neuroforest.training.predictor import Predictor
 from tests.training.samples import flats, quick_flags, stripes
 
@@ -137,3 +141,46 @@ def test_images_take_an_eval_set_and_give_a_grid_of_importances_but_no_explanati
     assert np.shape(json.loads((tmp_path / "m/metrics.json").read_text())["importances"]) == (8, 8)
     assert main(["predict", "m", "later.npz", "--explain"]) == 1
     assert "signals or images" in capsys.readouterr().err
+
+
+def with_eval_set(data, eval_set):
+    options, args = ReadOptions(), Namespace(loss=None, quantile=None, eval_set=eval_set)
+    return with_aims(read_dataset(data, options), args, options)
+
+
+def test_an_eval_set_of_arrays_is_read_as_a_test_file_is(tmp_path):
+    path, first, second = tmp_path / "both.npz", stripes(), stripes(30, seed=1)
+    np.savez(path, x_train=first.inputs, y_train=first.targets, x_test=second.inputs, y_test=second.targets)
+    for later in (read_dataset(path, test=path).test, with_eval_set(path, path).validation):
+        np.testing.assert_array_equal(later.inputs, second.inputs)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (np.zeros((3, 5)), [0.5, 1.5, 2.5], r"later.npz has rows of shape \[5\], and the training rows \[4\]"),
+        (np.zeros((3, 4)), ["a", "b", "c"], "the targets of .*later.npz are text"),
+        (np.zeros((3, 4)), [0.5, np.nan, 2.5], "the targets of .*later.npz hold NaN"),
+    ],
+)
+def test_the_later_file_of_arrays_is_named_when_it_is_at_fault(tmp_path, x, y, message):
+    first, later = tmp_path / "first.npz", tmp_path / "later.npz"
+    np.savez(first, x=np.eye(4), y=[0.5, 1.5, 2.5, 3.5])
+    np.savez(later, x=x, y=y)
+    with pytest.raises(ValueError, match=message):
+        read_dataset(first, test=later)
+    with pytest.raises(ValueError, match=message):
+        with_eval_set(first, later)
+
+
+def test_numbers_may_have_exponents():
+    args = _parse(["digits", "--quantile", "5e-2", "--class-weight", "a=1e3", "--test-size", "1e3"])
+    assert (args.quantile, args.class_weight, args.test_size) == (0.05, [("a", 1000)], 1000)
+
+
+@pytest.mark.parametrize("flag", ["--quantile=", "--class-weight=a=", "--test-size="])
+@pytest.mark.parametrize("number", ["nan", "inf", "-1", "", "1e999"])
+def test_what_is_no_number_is_refused(flag, number, capsys):
+    with pytest.raises(SystemExit):
+        _parse(["digits", flag + number])
+    assert "must be" in capsys.readouterr().err
