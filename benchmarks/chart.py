@@ -9,9 +9,13 @@ from matplotlib.figure import Figure
 from benchmarks import table
 from benchmarks.shapes import NODE, SHAPES
 
-OURS_COLOUR = "#1b7f5c"
+RIVALS = {
+    "compiled": ("torch.compile", "#1b7f5c"),
+    "jax": ("jax.jit", "#3b6fb6"),
+    "looped": ("jax.jit, looping over blocks", "#9db9e0"),
+}
 BASELINE_COLOUR = "#555555"
-LABEL_ROOM = 1.42
+GROUP_HEIGHT = 0.8
 
 
 def bars(sections: table.Sections) -> dict[str, table.Row]:
@@ -32,23 +36,24 @@ def caption(name: str) -> str:
     return f"{name}: {shape.trees} trees of depth {shape.depth}\n{features}{outputs}"
 
 
-def label(row: table.Row) -> str:
-    ours, compiled = (1e3 * (row.get(kind, "seconds") or 0) for kind in ("ours", "compiled"))
-    return f"{row.speedup('compiled'):.1f}x  ({ours:,.1f} ms against {compiled:,.1f})"
-
-
 def draw(rows: dict[str, table.Row], hardware: str) -> Figure:
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    timed = [kind for kind in RIVALS if any(row.speedup(kind) for row in rows.values())]
+    figure = Figure(figsize=(9, 1.2 + len(rows) * (0.25 + 0.15 * len(timed))), layout="constrained")
     axes = figure.subplots()
-    speedups = [row.speedup("compiled") or 0 for row in rows.values()]
-    drawn = axes.barh([caption(name) for name in rows], speedups, color=OURS_COLOUR, height=0.62)
-    axes.bar_label(drawn, [label(row) for row in rows.values()], padding=4, fontsize=9)
+    height = GROUP_HEIGHT / len(timed)
+    for place, kind in enumerate(timed):
+        offset = (GROUP_HEIGHT - height) / 2 - place * height
+        found = {index + offset: speedup for index, row in enumerate(rows.values()) if (speedup := row.speedup(kind))}
+        name, colour = RIVALS[kind]
+        drawn = axes.barh(list(found), list(found.values()), height, color=colour, label=f"beside {name}")
+        axes.bar_label(drawn, fmt="%.1fx", padding=3, fontsize=8)
+    axes.set_yticks(range(len(rows)), [caption(name) for name in rows])
     axes.axvline(1, color=BASELINE_COLOUR, linewidth=1, linestyle="--")
-    axes.set_xlim(0, max(speedups) * LABEL_ROOM)
-    axes.set_xlabel("times as fast as the best form under torch.compile (dashed: equal)")
+    axes.set_xlabel("times as fast as each rival's best form (dashed: equal)")
     axes.set_title(f"One training step, {hardware}", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(axis="y", length=0, labelsize=9)
+    axes.legend(loc="lower right", frameon=False)
     return figure
 
 

@@ -6,8 +6,8 @@
         x = torch.randn(rows, 10, dtype=dtype, device=bench.device, requires_grad=True)
         bench(our_softmax if contender == "ours" else torch.softmax, x, -1)
 
-A contender whose name starts with "compiled" goes through torch.compile. Several may start with "eager" or
-"compiled", and the table takes the fastest of each kind. `mode` and `dtype` come from the command line; a
+A contender whose name starts with "compiled" goes through torch.compile. Several may start with one of
+table.KINDS, and the table takes the fastest of each kind. `mode` and `dtype` come from the command line; a
 benchmark that leaves `mode` out times its function as it is. For --tiny, pass sizes through `bench.sized`, and
 shapes through `bench.shaped`.
 """

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
@@ -13,8 +13,9 @@ from typing import Any
 Result = tuple[dict[str, Any], float]
 
 HEADLINE_SHAPES = ("tabular", "many", "shallow")
-KINDS = ("ours", "eager", "compiled")
-HEADER = ("", "ours ms", "eager ms", "compiled ms", "x eager", "x compiled", "ours MB", "baseline MB", "of limit")
+# "jax" is a whole forest under jax.jit, and "looped" one that loops over blocks there.
+RIVALS = ("eager", "compiled", "jax", "looped")
+KINDS = ("ours", *RIVALS)
 
 
 @dataclass
@@ -36,14 +37,13 @@ class Row:
     def speedup(self, kind: str) -> float | None:
         return _ratio(self.get(kind, "seconds"), self.get("ours", "seconds"))
 
-    def cells(self) -> list[str]:
-        baseline = "compiled" if "compiled" in self.runs else "eager"
-        return [
-            *(_show(self.get(kind, "seconds"), ".3f", 1e3) for kind in KINDS),
-            *(_show(self.speedup(kind), ".2f") for kind in KINDS[1:]),
-            *(_show(self.get(kind, "peak_bytes"), ".1f", 1e-6) for kind in ("ours", baseline)),
-            _show(_ratio(self.get("ours", "limit_seconds"), self.get("ours", "seconds")), ".0%"),
-        ]
+    def cells(self) -> dict[str, str]:
+        return {
+            **{f"{kind} ms": _show(self.get(kind, "seconds"), ".3f", 1e3) for kind in KINDS},
+            **{f"x {kind}": _show(self.speedup(kind), ".2f") for kind in RIVALS},
+            **{f"{kind} MB": _show(self.get(kind, "peak_bytes"), ".1f", 1e-6) for kind in KINDS},
+            "of limit": _show(_ratio(self.get("ours", "limit_seconds"), self.get("ours", "seconds")), ".0%"),
+        }
 
 
 Sections = dict[str, dict[str, Row]]
@@ -81,14 +81,14 @@ def read(paths: Iterable[str | Path]) -> Sections:
     return collect(result for path in paths for result in _saved(Path(path)))
 
 
-def _summary(rows: Iterable[Row]) -> list[list[str]]:
-    speedups = [[found for row in rows if (found := row.speedup(kind))] for kind in KINDS[1:]]
-    if max(map(len, speedups)) < 2:
-        return []
-    return [
-        [name, "", "", "", *(f"{reduce(values):.2f}" if values else "" for values in speedups), "", "", ""]
+def _summary(rows: Collection[Row]) -> dict[str, dict[str, str]]:
+    speedups = {f"x {kind}": [found for row in rows if (found := row.speedup(kind))] for kind in RIVALS}
+    if max(map(len, speedups.values())) < 2:
+        return {}
+    return {
+        name: {column: f"{reduce(values):.2f}" for column, values in speedups.items() if values}
         for name, reduce in (("geometric mean", geometric_mean), ("lowest", min))
-    ]
+    }
 
 
 def _headlines(sections: Sections) -> list[str]:
@@ -110,7 +110,9 @@ def _headlines(sections: Sections) -> list[str]:
 def render(sections: Sections) -> str:
     lines = []
     for title, rows in sections.items():
-        table = [list(HEADER), *([name, *row.cells()] for name, row in rows.items()), *_summary(list(rows.values()))]
+        named = {name: row.cells() for name, row in rows.items()} | _summary(rows.values())
+        filled = [column for column in Row().cells() if any(found.get(column) for found in named.values())]
+        table = [["", *filled], *([name, *(found.get(key, "") for key in filled)] for name, found in named.items())]
         widths = [max(map(len, column)) for column in zip(*table)]
         lines += ["", title]
         for name, *cells in table:

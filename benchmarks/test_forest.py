@@ -1,6 +1,7 @@
-"""ops.forest beside the three ways to write it in plain PyTorch."""
+"""ops.forest beside the ways to write it in plain PyTorch, and in JAX where that is installed."""
 
 from functools import partial
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -12,7 +13,10 @@ from neuroforest import ops
 from neuroforest.backends.gates import GATES
 
 FORMS = ("by_level", "by_broadcast", "by_path_matrix")
-with_baselines = contenders(*(f"{kind} {form}" for kind in ("eager", "compiled") for form in FORMS))
+JAX_FORMS = ("jax by_level", "jax rows_last", "jax product_per_level", "looped over_rows", "looped over_trees")
+with_baselines = contenders(
+    *(f"{kind} {form}" for kind in ("eager", "compiled") for form in FORMS), *(JAX_FORMS if find_spec("jax") else ())
+)
 
 MAX_CPU_ROWS = 1024
 # The path matrix costs 4^depth per tree and row, and is far behind the other forms in deeper trees.
@@ -25,12 +29,24 @@ def named_shape(name: str, bench: Bench) -> Shape:
     return shape._replace(batch=min(shape.batch, MAX_CPU_ROWS)) if bench.device.type == "cpu" else shape
 
 
+def run_jax(bench: Bench, form: str, inputs: list[torch.Tensor]) -> None:
+    if bench.device.type != "cpu" or inputs[0].dtype != torch.float32:
+        pytest.skip("JAX is timed on the CPU in fp32")
+    from benchmarks import jax_baselines
+
+    work, peak_bytes = jax_baselines.jitted(getattr(jax_baselines, form), ops.forest, inputs, bench.mode == "step")
+    bench.benchmark.extra_info["peak_bytes"] = peak_bytes
+    bench.benchmark(work)
+
+
 def run_forest(bench: Bench, shape: Shape, dtype: torch.dtype) -> None:
     shape = bench.shaped(shape)
     inputs = make_inputs(shape, dtype, bench.device)
     if bench.contender == OURS:
         return bench(ops.forest, *inputs, flops=shape.flops)
     form = bench.contender.split()[1]
+    if bench.contender in JAX_FORMS:
+        return run_jax(bench, form, inputs)
     if form == "by_path_matrix":
         if shape.depth > MAX_PATH_MATRIX_DEPTH and bench.device.type == "cpu":
             pytest.skip("too deep for the path matrix")

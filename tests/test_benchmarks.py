@@ -30,12 +30,13 @@ def test_back_ends_share_the_fastest_baseline_and_the_headline_needs_every_shape
 
 def test_the_chart_shows_each_ratio(tmp_path, monkeypatch):
     timed = [result("many", "ours", 1, backend="auto"), result("many", "compiled a", 7.5)]
+    timed += [result("many", "jax a", 9), result("many", "jax b", 6.5), result("many", "looped a", 2.5)]
     runs = [{"extra_info": info, "stats": {"median": seconds}} for info, seconds in timed]
     (tmp_path / "runs").write_text(json.dumps({"benchmarks": runs, "machine_info": {"cpu": {"brand_raw": "Z80"}}}))
     monkeypatch.setattr(sys, "argv", ["chart", str(tmp_path / "runs"), str(tmp_path / "speed.svg")])
     chart.main()
     picture = (tmp_path / "speed.svg").read_text()
-    assert "7.5x" in picture and "Z80" in picture
+    assert all(text in picture for text in ("7.5x", "6.5x", "2.5x", "Z80")) and "9.0x" not in picture
 
 
 def test_every_model_gets_a_score_on_a_folders_table(tmp_path, capsys):
