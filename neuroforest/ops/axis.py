@@ -24,16 +24,9 @@ def _fake(x: Tensor, threshold: Tensor, sharpness: Tensor | None, leaves: Tensor
 
 _axis_forest = Op(
     operations.AXIS_FOREST,
-    forward=(
-        "neuroforest::axis_forest",
-        "(Tensor x, Tensor threshold, Tensor? sharpness, Tensor leaves, Tensor splits, Tensor spans, "
-        "Tensor categories, int depth, int last_column, ScalarType? autocast, str backend) -> Tensor",
-    ),
-    backward=(
-        "neuroforest::axis_forest_backward",
-        "(Tensor grad, Tensor x, Tensor threshold, Tensor? sharpness, Tensor leaves, Tensor splits, Tensor spans, "
-        "Tensor categories, int depth, int last_column, ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::axis_forest",
+    "Tensor x, Tensor threshold, Tensor? sharpness, Tensor leaves, Tensor splits, Tensor spans, "
+    "Tensor categories, int depth, int last_column, ScalarType? autocast",
     fake=_fake,
 )
 

@@ -22,19 +22,19 @@ from neuroforest.ops.checks import check_device, check_float
 
 
 class Op:
-    """One op with one output. `forward` and `backward` are its registered names and schemas.
+    """One op with one output, registered as `name` and, for its gradients, as `name`_backward.
 
-    Both schemas take the tensors, then the options, and last the name of the requested back end. Exported programs
-    hold them, so they never change. `fake` takes tensors and options, and returns an empty, contiguous output.
+    `arguments` are the tensors and then the options, in torch's schema language. Exported programs hold both schemas,
+    so they never change. `fake` takes those arguments, and returns an empty, contiguous output.
     """
 
-    def __init__(
-        self, operation: Operation, *, forward: tuple[str, str], backward: tuple[str, str], fake: Callable[..., Tensor]
-    ) -> None:
+    def __init__(self, operation: Operation, name: str, arguments: str, *, fake: Callable[..., Tensor]) -> None:
         self.operation = operation
         self.count = len(operation.arguments._fields)
-        self.registered = _register_forward(self, *forward, fake)
-        self.registered_backward = _register_backward(self, *backward)
+        self.registered = _register_forward(self, name, f"({arguments}, str backend) -> Tensor", fake)
+        self.registered_backward = _register_backward(
+            self, f"{name}_backward", f"(Tensor grad, {arguments}, bool[] needs, str backend) -> Tensor[]"
+        )
 
     def __call__(self, tensors: tuple[Any, ...], *options: Any) -> Tensor:
         request = requested_backend()

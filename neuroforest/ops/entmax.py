@@ -11,11 +11,8 @@ from neuroforest.ops.dispatch import Op
 
 _entmax = Op(
     operations.ENTMAX,
-    forward=("neuroforest::entmax", "(Tensor scores, int power, ScalarType? autocast, str backend) -> Tensor"),
-    backward=(
-        "neuroforest::entmax_backward",
-        "(Tensor grad, Tensor scores, int power, ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::entmax",
+    "Tensor scores, int power, ScalarType? autocast",
     fake=lambda scores, power, autocast: scores.new_empty(scores.shape, dtype=output_dtype(scores, autocast)),
 )
 

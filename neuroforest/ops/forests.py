@@ -12,6 +12,9 @@ from neuroforest.ops.dispatch import Op
 
 _OPTIONAL = ("bias", "tree_weights")
 _LEAF_COUNTS = tuple(2**depth for depth in range(1, MAX_DEPTH + 1))
+_MIXING = "Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, ScalarType? autocast"
+_LOGITS_ARGUMENTS = f"Tensor logits, {_MIXING}"
+FOREST_ARGUMENTS = f"Tensor x, Tensor weight, Tensor? bias, {_MIXING}"
 
 
 def _fake_mix(
@@ -27,66 +30,32 @@ def _fake_mix(
 
 _forest = Op(
     operations.FOREST,
-    forward=(
-        "neuroforest::forest",
-        "(Tensor x, Tensor weight, Tensor? bias, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, "
-        "ScalarType? autocast, str backend) -> Tensor",
-    ),
-    backward=(
-        "neuroforest::forest_backward",
-        "(Tensor grad, Tensor x, Tensor weight, Tensor? bias, Tensor leaves, Tensor? tree_weights, int gate, "
-        "bool per_tree, ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::forest",
+    FOREST_ARGUMENTS,
     fake=lambda x, weight, bias, *rest: _fake_mix(x, *rest),
 )
 _from_logits = Op(
     operations.FOREST_FROM_LOGITS,
-    forward=(
-        "neuroforest::forest_from_logits",
-        "(Tensor logits, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, ScalarType? autocast, "
-        "str backend) -> Tensor",
-    ),
-    backward=(
-        "neuroforest::forest_from_logits_backward",
-        "(Tensor grad, Tensor logits, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, "
-        "ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::forest_from_logits",
+    _LOGITS_ARGUMENTS,
     fake=_fake_mix,
 )
 _oblivious = Op(
     operations.OBLIVIOUS_FOREST,
-    forward=(
-        "neuroforest::oblivious_forest",
-        "(Tensor logits, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, ScalarType? autocast, "
-        "str backend) -> Tensor",
-    ),
-    backward=(
-        "neuroforest::oblivious_forest_backward",
-        "(Tensor grad, Tensor logits, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, "
-        "ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::oblivious_forest",
+    _LOGITS_ARGUMENTS,
     fake=_fake_mix,
 )
 _leaf_reach = Op(
     operations.LEAF_REACH,
-    forward=("neuroforest::leaf_reach", "(Tensor logits, int gate, ScalarType? autocast, str backend) -> Tensor"),
-    backward=(
-        "neuroforest::leaf_reach_backward",
-        "(Tensor grad, Tensor logits, int gate, ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::leaf_reach",
+    "Tensor logits, int gate, ScalarType? autocast",
     fake=lambda logits, gate, autocast: empty_reach(logits, autocast),
 )
 _leaf_index = Op(
     operations.LEAF_INDEX,
-    forward=(
-        "neuroforest::leaf_index",
-        "(Tensor x, Tensor weight, Tensor? bias, ScalarType? autocast, str backend) -> Tensor",
-    ),
-    backward=(
-        "neuroforest::leaf_index_backward",
-        "(Tensor grad, Tensor x, Tensor weight, Tensor? bias, ScalarType? autocast, bool[] needs, str backend) "
-        "-> Tensor[]",
-    ),
+    "neuroforest::leaf_index",
+    "Tensor x, Tensor weight, Tensor? bias, ScalarType? autocast",
     fake=lambda x, weight, bias, autocast: empty_index(x, weight),
 )
 

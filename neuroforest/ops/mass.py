@@ -10,7 +10,7 @@ from neuroforest.backends.shapes import output_shape
 from neuroforest.backends.tensors import cast, wide_dtype
 from neuroforest.ops.batches import as_batch, as_rows
 from neuroforest.ops.dispatch import Op
-from neuroforest.ops.forests import check_forest, check_trees, forest
+from neuroforest.ops.forests import FOREST_ARGUMENTS, check_forest, check_trees, forest
 
 
 def _fake(x: Tensor, weight: Tensor, bias: Tensor | None, leaves: Tensor, *rest: object) -> Tensor:
@@ -20,16 +20,8 @@ def _fake(x: Tensor, weight: Tensor, bias: Tensor | None, leaves: Tensor, *rest:
 
 _forest_and_mass = Op(
     operations.FOREST_AND_MASS,
-    forward=(
-        "neuroforest::forest_and_mass",
-        "(Tensor x, Tensor weight, Tensor? bias, Tensor leaves, Tensor? tree_weights, int gate, bool per_tree, "
-        "ScalarType? autocast, str backend) -> Tensor",
-    ),
-    backward=(
-        "neuroforest::forest_and_mass_backward",
-        "(Tensor grad, Tensor x, Tensor weight, Tensor? bias, Tensor leaves, Tensor? tree_weights, int gate, "
-        "bool per_tree, ScalarType? autocast, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::forest_and_mass",
+    FOREST_ARGUMENTS,
     fake=_fake,
 )
 

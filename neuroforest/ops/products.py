@@ -14,15 +14,8 @@ FEWEST_ROWS, FEWEST_PRODUCTS, MOST_THREADS = 16, 1 << 24, 2
 
 _matmul = Op(
     GROUPED_MATMUL,
-    forward=(
-        "neuroforest::grouped_matmul",
-        "(Tensor rows, Tensor weight, Tensor offsets, ScalarType? autocast, str backend) -> Tensor",
-    ),
-    backward=(
-        "neuroforest::grouped_matmul_backward",
-        "(Tensor grad, Tensor rows, Tensor weight, Tensor offsets, ScalarType? autocast, bool[] needs, str backend) "
-        "-> Tensor[]",
-    ),
+    "neuroforest::grouped_matmul",
+    "Tensor rows, Tensor weight, Tensor offsets, ScalarType? autocast",
     fake=lambda rows, weight, offsets, autocast: rows.new_empty((rows.shape[0], weight.shape[2]), dtype=autocast),
 )
 

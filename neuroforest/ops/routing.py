@@ -29,42 +29,26 @@ def _fake_linear(
 
 _partition = Op(
     operations.PARTITION,
-    forward=("neuroforest::partition", "(Tensor groups, SymInt count, str backend) -> Tensor"),
-    backward=(
-        "neuroforest::partition_backward",
-        "(Tensor grad, Tensor groups, SymInt count, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::partition",
+    "Tensor groups, SymInt count",
     fake=empty_partition,
 )
 _permute = Op(
     operations.PERMUTE_ROWS,
-    forward=("neuroforest::permute_rows", "(Tensor rows, Tensor index, Tensor inverse, str backend) -> Tensor"),
-    backward=(
-        "neuroforest::permute_rows_backward",
-        "(Tensor grad, Tensor rows, Tensor index, Tensor inverse, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::permute_rows",
+    "Tensor rows, Tensor index, Tensor inverse",
     fake=lambda rows, order, inverse: rows.new_empty(rows.shape),
 )
 _allocate = Op(
     operations.ALLOCATE_BATCH,
-    forward=("neuroforest::allocate_batch", "(Tensor x, Tensor links, str backend) -> Tensor"),
-    backward=(
-        "neuroforest::allocate_batch_backward",
-        "(Tensor grad, Tensor x, Tensor links, bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::allocate_batch",
+    "Tensor x, Tensor links",
     fake=empty_allocation,
 )
 _linear = Op(
     operations.GROUPED_LINEAR,
-    forward=(
-        "neuroforest::grouped_linear",
-        "(Tensor rows, Tensor weight, Tensor? bias, Tensor offsets, ScalarType? autocast, str backend) -> Tensor",
-    ),
-    backward=(
-        "neuroforest::grouped_linear_backward",
-        "(Tensor grad, Tensor rows, Tensor weight, Tensor? bias, Tensor offsets, ScalarType? autocast, "
-        "bool[] needs, str backend) -> Tensor[]",
-    ),
+    "neuroforest::grouped_linear",
+    "Tensor rows, Tensor weight, Tensor? bias, Tensor offsets, ScalarType? autocast",
     fake=_fake_linear,
 )
 

@@ -48,6 +48,12 @@ def test_a_pickled_estimator_gives_the_predictions_it_gave_and_pickles_again(rel
             assert estimator.predict(later_rows(name)).tolist() == labels
 
 
+def test_the_schemas_that_exported_programs_hold_stay():
+    stored = Path(__file__).with_name("schemas.txt").read_text().splitlines()
+    names = [schema.removeprefix("neuroforest::").partition("(")[0] for schema in stored]
+    assert [str(getattr(torch.ops.neuroforest, name).default._schema) for name in names] == stored
+
+
 def test_every_public_layer_model_and_estimator_has_a_case():
     public = [vars(package)[name] for package in (nn, models, sklearn) for name in package.__all__]
     cases = [build() for build, _ in MODULES.values()] + [estimator for estimator, _ in ESTIMATORS.values()]
