@@ -11,6 +11,7 @@ from typing import Protocol
 import torch
 
 from neuroforest.backends.interface import NOT_BUILT, Backend
+from neuroforest.backends.settings import check_choice
 
 BACKENDS = ("cuda", "triton", "cpu", "reference")
 AUTOMATIC = "auto"
@@ -46,8 +47,7 @@ def package_of(name: str) -> Package:
 
 
 def _checked(name: str, source: str) -> str:
-    if name not in (*BACKENDS, AUTOMATIC):
-        raise ValueError(f"{source} must be one of {', '.join(BACKENDS)} or {AUTOMATIC}, got {name!r}")
+    check_choice(source, name, (*BACKENDS, AUTOMATIC))
     return name
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from neuroforest.backends.settings import check_choice
+
 
 class Gate(NamedTuple):
     name: str
@@ -25,8 +27,7 @@ HARD_GATES = tuple(number for number, gate in enumerate(RECORDS) if gate.hard)
 
 
 def gate_number(name: str) -> int:
-    if name not in GATES:
-        raise ValueError(f"gate must be one of {', '.join(GATES)}, got {name!r}")
+    check_choice("gate", name, GATES)
     return GATES.index(name)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from neuroforest import ops
 from neuroforest.backends.gates import gate_named
+from neuroforest.backends.settings import check_choice
 from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.balance import SMOOTHING, balance_penalty
 from neuroforest.nn.base import ForestLayer, checked_count
@@ -67,8 +68,7 @@ class NeuralForest(ForestLayer):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(in_features, out_features, trees, depth, gate)
-        if leaves not in LEAF_KINDS:
-            raise ValueError(f"leaves must be one of {', '.join(LEAF_KINDS)}, got {leaves!r}")
+        check_choice("leaves", leaves, LEAF_KINDS)
         if features_per_tree is not None and checked_count("features_per_tree", features_per_tree) > in_features:
             raise ValueError(f"features_per_tree must be at most in_features, {in_features}, got {features_per_tree}")
         self.leaf_kind = leaves

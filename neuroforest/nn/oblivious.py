@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from neuroforest import ops
 from neuroforest.backends.gates import gate_named
+from neuroforest.backends.settings import check_choice
 from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.base import ForestLayer
 from neuroforest.nn.frozen import cached
@@ -66,8 +67,7 @@ class ObliviousForest(ForestLayer):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(in_features, out_features, trees, depth, gate)
-        if selection not in SELECTIONS:
-            raise ValueError(f"selection must be one of {', '.join(SELECTIONS)}, got {selection!r}")
+        check_choice("selection", selection, tuple(SELECTIONS))
         self.selection = selection
 
         def parameter(*shape: int) -> nn.Parameter:

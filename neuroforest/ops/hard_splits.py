@@ -8,6 +8,7 @@ import math
 import torch
 from torch import Tensor
 
+from neuroforest.backends.settings import check_choice
 from neuroforest.backends.tensors import wide_dtype
 from neuroforest.ops.checks import check_floats, check_shape
 from neuroforest.ops.indices import as_indices
@@ -27,8 +28,7 @@ def dirac(condition: Tensor, *, alpha: float = 1000.0, surrogate: str = "own_bra
         "step"         k, -k     k, -k     the sign repaired, so that a row can be drawn across
     """
     check_floats(("condition",), (condition,))
-    if surrogate not in SURROGATES:
-        raise ValueError(f"surrogate must be one of {', '.join(SURROGATES)}, got {surrogate!r}")
+    check_choice("surrogate", surrogate, SURROGATES)
     if not 0 < alpha < math.inf:
         raise ValueError(f"alpha must be a positive number, got {alpha}")
     wide = condition.to(wide_dtype(condition))[..., None]

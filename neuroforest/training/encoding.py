@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from neuroforest.backends.settings import check_choice
 from neuroforest.training.arrays import ArrayEncoder, is_signal  # pickles of release 0.1.0 look for the class here
 from neuroforest.training.column_kinds import FEW_ROWS
 from neuroforest.training.columns import CategoryColumn, TableEncoder
@@ -204,8 +205,7 @@ def _indices(labels: np.ndarray, classes: list[Any]) -> np.ndarray:
 def _target_scale(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Each target's centre and spread, by measures that suit the loss."""
     targets = dataset.targets
-    if dataset.loss not in LOSSES:
-        raise ValueError(f"loss must be one of {', '.join(LOSSES)}; got {dataset.loss!r}")
+    check_choice("loss", dataset.loss, LOSSES)
     if not (isinstance(dataset.quantile, float) and 0 < dataset.quantile < 1):
         raise ValueError(f"quantile must be above 0 and below 1; got {dataset.quantile!r}")
     if dataset.loss == "squared_error":

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, get_type_hints
 
+from neuroforest.backends.settings import check_choice
+
 
 def option(
     help: str,
@@ -50,8 +52,8 @@ def _checked(name: str, value: Any, kind: Any, limits: Any) -> Any:
     if value is None:
         return None
     if kind is str:
-        if limits["choices"] and value not in limits["choices"]:
-            raise ValueError(f"{name} must be one of {', '.join(limits['choices'])}; got {value!r}")
+        if limits["choices"]:
+            check_choice(name, value, limits["choices"])
         return str(value)
     if kind is bool:
         if value not in (True, False):

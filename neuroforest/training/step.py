@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 
@@ -12,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from neuroforest._torch import cpu_has_bfloat16_products
+from neuroforest.backends.settings import is_switched_on
 from neuroforest.training.data import Rows
 from neuroforest.training.global_state import no_garbage_collection
 from neuroforest.training.processes import Processes
@@ -19,6 +19,8 @@ from neuroforest.training.recipes.base import Recipe
 
 Step = Callable[[Rows], Tensor]
 
+# In the environment and not an option, which would be part of every checkpoint and saved model.
+GRAPHS_SWITCH = "NEUROFOREST_CUDA_GRAPHS"
 _capture_lock = threading.Lock()  # torch allows one capture at a time in a process, whatever the device
 
 
@@ -45,7 +47,8 @@ def make_step(recipe: Recipe, model: nn.Module, optimizers: list[Optimizer], pro
             losses.append(loss.detach())
         return losses[0]
 
-    return GraphedStep(step) if device.type == "cuda" and processes.count == 1 and _graphs_allowed() else step
+    is_graphed = device.type == "cuda" and processes.count == 1 and is_switched_on(GRAPHS_SWITCH)
+    return GraphedStep(step) if is_graphed else step
 
 
 class GraphedStep:
@@ -96,14 +99,6 @@ class _Objective(nn.Module):
 
     def forward(self, x: Tensor, y: Tensor, weights: Tensor, folds: Tensor | None, phase: int) -> Tensor:
         return self.recipe.loss(self.model, Rows(x, y, weights, x.device, folds), phase)
-
-
-def _graphs_allowed() -> bool:
-    """A switch in the environment and not an option, which would be part of every checkpoint and saved model."""
-    setting = os.environ.get("NEUROFOREST_CUDA_GRAPHS") or "1"
-    if setting not in ("0", "1"):
-        raise ValueError(f"NEUROFOREST_CUDA_GRAPHS must be 0 or 1, got {setting!r}")
-    return setting == "1"
 
 
 def _is_fast_at_bfloat16(device: torch.device) -> bool:

@@ -1,6 +1,5 @@
 """The check at first use: no result depends on a GPU kernel variant until it has matched the reference here."""
 
-import os
 import threading
 import warnings
 from typing import Any
@@ -13,6 +12,7 @@ from neuroforest.backends.checking.samples import SAMPLERS
 from neuroforest.backends.checking.trial import Outcome, Variant, Wanted, compare
 from neuroforest.backends.interface import Tensors
 from neuroforest.backends.invocation import Invocation
+from neuroforest.backends.settings import is_switched_on
 
 SWITCH = "NEUROFOREST_CHECK"
 CHECKED = ("cuda", "triton")
@@ -59,18 +59,11 @@ def is_capturing(device: torch.device) -> bool:
         return torch.cuda.is_current_stream_capturing()
 
 
-def _is_on() -> bool:
-    setting = os.environ.get(SWITCH) or "1"
-    if setting not in ("0", "1"):
-        raise ValueError(f"{SWITCH} must be 0 or 1, got {setting!r}")
-    return setting == "1"
-
-
 def _choose(
     invocation: Invocation, request: str, dtypes: tuple[Any, ...], device: torch.device, wanted: Wanted
 ) -> tuple[str, bool]:
     """The back end, and whether that is settled. A check waits for the device, which a graph's capture forbids."""
-    if not _is_on() or not invocation.call.rows:
+    if not is_switched_on(SWITCH) or not invocation.call.rows:
         return invocation.backend, True
     variant = Variant(
         invocation.operation, SAMPLERS[invocation.operation].reduce(invocation.call), tuple(invocation.options), dtypes

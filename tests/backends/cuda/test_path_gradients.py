@@ -35,7 +35,7 @@ def along_paths():
     """At any depth. The check at first use would keep its verdict for the dense tiers' variants."""
     with (
         patch.object(forest, "paths_are_cheaper", return_value=True),
-        patch.multiple(first_use, _trusted={}, _is_on=lambda: False),
+        patch.multiple(first_use, _trusted={}, is_switched_on=lambda _: False),
         expecting_paths(),
     ):
         yield

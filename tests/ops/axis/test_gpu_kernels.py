@@ -22,7 +22,7 @@ either_kind = pytest.mark.parametrize("is_hard", [False, True])
 @pytest.fixture(autouse=True)
 def unchecked():
     """These tests are the comparison, and Triton's interpreter is slow."""
-    with patch.multiple(first_use, _trusted={}, _is_on=lambda: False):
+    with patch.multiple(first_use, _trusted={}, is_switched_on=lambda _: False):
         yield
 
 
