@@ -19,6 +19,7 @@ from neuroforest.nn.axis_state import (
     PARAMETERS,
     Array,
     State,
+    check_thresholds,
     checked_state,
     new_state,
     rounded_down,
@@ -259,8 +260,7 @@ class AxisForest(ModuleWithTables):
 
     def _restart(self, origin: Tensor, spread: Tensor) -> Self:
         """Start the splits' parameters again from zero, at these thresholds and spreads."""
-        if origin.isnan().any():
-            raise ValueError("no threshold may be NaN")
+        check_thresholds(origin)
         self._place_splits(origin, spread)
         self.shift.zero_()
         self.log_sharpness.zero_()

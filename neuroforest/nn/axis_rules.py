@@ -3,18 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from neuroforest.nn.axis_state import categories_of
+from neuroforest.nn.axis_state import categories_of, rounded_down
 
 INDENT = "    "
 
 
-def _comparison(threshold: float) -> str:
+def _comparison(threshold: float, below: np.float32) -> str:
     """`<=` or `<`, whichever has the shorter number. Each sends every fp32 value the way that the threshold does."""
     with np.errstate(over="ignore"):
-        below = np.float32(threshold)
-        below = below if float(below) <= threshold else np.nextafter(below, np.float32(-np.inf))
         above = np.nextafter(below, np.float32(np.inf)) + np.float32(0)  # which is never -0
     if not np.isfinite(below) or not np.isfinite(above):
         return f"<= {threshold:g}"
@@ -27,6 +26,7 @@ def tree_rules(state: Mapping[str, Tensor], tree: int, names: Sequence[str]) -> 
     feature, child, gap_left, threshold, spread, leaves = (
         state[name].numpy() for name in ("feature", "child", "gap_left", "origin", "spread", "leaves")
     )
+    in_fp32 = rounded_down(state["origin"], torch.float32).numpy()
     column, width = int(state["columns"][tree]), leaves.shape[1]
 
     def condition(split: int) -> str:
@@ -36,7 +36,7 @@ def tree_rules(state: Mapping[str, Tensor], tree: int, names: Sequence[str]) -> 
             listed = (named.get(category, category) for category in categories[split])
             test = "in {" + ", ".join(str(category).removesuffix(".0") for category in listed) + "}"
         else:
-            test = _comparison(float(threshold[split]))
+            test = _comparison(float(threshold[split]), in_fp32[split])
         note = f"  # soft, over {spread[split]:.3g}" if spread[split] else ""
         return f"{name} {test}{' or missing' if gap_left[split] else ''}:{note}"
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from neuroforest import ops
+from neuroforest.ops.axis import check_leaves
 from neuroforest.ops.checks import check_shape, check_tensor
 
 Array: TypeAlias = Tensor | np.ndarray | Sequence[Any]
@@ -95,7 +96,7 @@ def new_state(
 
     threshold, leaves = on_host(threshold, torch.float64), on_host(leaves, torch.float64)
     check_shape("threshold", threshold, feature.shape, "[splits]")
-    _check_leaves(leaves, len(feature) + len(roots))
+    check_leaves(leaves, len(feature) + len(roots))
     outputs = trees.last_column + leaves.shape[1]
     bias = leaves.new_zeros(outputs) if bias is None else on_host(bias, torch.float64)
     check_shape("bias", bias, (outputs,), "[out_features]")
@@ -154,7 +155,7 @@ def checked_state(saved: Mapping[str, Tensor]) -> tuple[State, ops.AxisTrees]:
         raise ValueError("saved splits must be numbered depth first, and saved leaves from left to right")
     for name in ("shift", "log_sharpness", "origin", "spread"):
         check_shape(name, saved[name], feature.shape, "[splits]")
-    _check_leaves(saved["leaves"], len(feature) + len(roots))
+    check_leaves(saved["leaves"], len(feature) + len(roots))
     outputs = trees.last_column + saved["leaves"].shape[1]
     check_shape("bias", saved["bias"], (outputs,), "[out_features]")
     check_shape("scale", state["scale"], (), "[]")
@@ -164,16 +165,15 @@ def checked_state(saved: Mapping[str, Tensor]) -> tuple[State, ops.AxisTrees]:
     return state, trees
 
 
-def _check_leaves(leaves: Tensor, count: int) -> None:
-    if leaves.dim() != 2 or len(leaves) != count or not leaves.shape[1]:
-        raise ValueError(f"leaves must have shape [splits + trees, width] = [{count}, width], got {list(leaves.shape)}")
+def check_thresholds(thresholds: Tensor) -> None:
+    if thresholds.isnan().any():
+        raise ValueError("no threshold may be NaN")
 
 
 def _check_values(state: State, trees: ops.AxisTrees) -> None:
     in_features = int(state["sizes"][0])
     if trees.features > in_features:
         raise ValueError(f"feature must be below in_features = {in_features}, got {trees.features - 1}")
-    if state["origin"].isnan().any():
-        raise ValueError("no threshold may be NaN")
+    check_thresholds(state["origin"])
     if not ((state["spread"] >= 0) & state["spread"].isfinite()).all() or not 0 < state["scale"] < torch.inf:
         raise ValueError("spread must be finite and at least 0, and scale finite and above 0")

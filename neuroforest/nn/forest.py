@@ -14,7 +14,8 @@ from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.balance import SMOOTHING, balance_penalty
 from neuroforest.nn.base import ForestLayer, checked_count
 from neuroforest.nn.probability import BLOCK_ELEMENTS, em_step, forest_log_probabilities
-from neuroforest.ops.checks import check_shape, check_tensor
+from neuroforest.ops.checks import check_shape
+from neuroforest.ops.indices import as_indices
 
 LEAF_KINDS = ("raw", "logit", "probability")
 
@@ -171,11 +172,8 @@ class NeuralForest(ForestLayer):
         if self.leaf_kind != "probability":
             raise ValueError(f"update_leaves needs leaves='probability', and this forest has {self.leaf_kind!r}")
         rows = self.sample_rows(x)
-        check_tensor("target", target)
+        labels = as_indices("target", target).flatten()
         check_shape("target", target, x.shape[:-1], "x.shape[:-1]")
-        if target.is_floating_point():
-            raise TypeError(f"target must hold integer class indices, got {target.dtype}")
-        labels = target.flatten().long()
         if labels.min() < 0 or labels.max() >= self.out_features:
             raise ValueError(f"target must hold class indices from 0 to {self.out_features - 1}")
         rows, weight, bias = self._splits(rows)

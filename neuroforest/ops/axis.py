@@ -40,6 +40,13 @@ def _check_splits(x: Tensor, trees: AxisTrees, threshold: Tensor) -> None:
     check_shape("threshold", threshold, trees.splits.shape[:1], "[splits]")
 
 
+def check_leaves(leaves: Tensor, count: int) -> None:
+    if leaves.dim() != 2 or leaves.shape[0] != count or not leaves.shape[1]:
+        raise ValueError(
+            f"leaves must have shape [splits + trees, width] = [{count}, 1 or more], got {list(leaves.shape)}"
+        )
+
+
 def _in_order(values: Tensor, order: Tensor | None) -> Tensor:
     return values if order is None else values.index_select(0, order)
 
@@ -64,11 +71,7 @@ def axis_forest(x: Tensor, trees: AxisTrees, threshold: Tensor, sharpness: Tenso
     names = ("x", "threshold", "sharpness", "leaves")
     autocast = check_floats(names, (x, threshold, sharpness, leaves), ("sharpness",))
     _check_splits(x, trees, threshold)
-    count = trees.splits.shape[0] + trees.spans.shape[0]
-    if leaves.dim() != 2 or leaves.shape[0] != count or not leaves.shape[1]:
-        raise ValueError(
-            f"leaves must have shape [splits + trees, outputs] = [{count}, 1 or more], got {list(leaves.shape)}"
-        )
+    check_leaves(leaves, trees.splits.shape[0] + trees.spans.shape[0])
     batch = x.shape[:-1]
     if sharpness is None:
         x, threshold = x.detach(), threshold.detach()

@@ -161,7 +161,7 @@ def test_em_never_lowers_the_likelihood_even_with_empty_leaves_and_classes(gate)
         (lambda x, y: (x.index_fill(0, torch.tensor(3), math.nan), y), "finite"),
         (lambda x, y: (x[:0], y[:0]), "at least one row"),
         (lambda x, y: (x, y[1:]), "target must have shape"),
-        (lambda x, y: (x, y.float()), "integer class indices"),
+        (lambda x, y: (x, y.float()), "target must hold integers"),
         (lambda x, y: (x, y - 1), "from 0 to 2"),
         (lambda x, y: (x, y + 1), "from 0 to 2"),
     ],

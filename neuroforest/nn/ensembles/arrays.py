@@ -5,6 +5,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import torch
+
+from neuroforest.nn.axis_state import rounded_down
 
 OLDEST_TREELITE = (4, 8)
 # treelite's numbers for the kinds of node, and for comparisons.
@@ -51,9 +54,8 @@ def just_below(values: Any) -> Any:
 
 def largest_rounding_to_at_most(limit: np.ndarray) -> np.ndarray:
     """For a source that rounds its input to fp32: the largest double whose rounded value is at most `limit`."""
+    below = rounded_down(torch.from_numpy(limit), torch.float32).numpy()
     with np.errstate(over="ignore"):
-        below = limit.astype(np.float32)
-        below = np.where(below <= limit, below, just_below(below))
         middle = (below.astype(np.float64) - just_below(-below)) / 2
         largest = np.where(middle.astype(np.float32) == below, middle, just_below(middle))
     return np.where(np.isfinite(middle), largest, limit)
