@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from neuroforest.backends.interface import Tensors
-from neuroforest.backends.tensors import ALIGNMENT, aligned, wide_dtype
+from neuroforest.backends.tensors import ALIGNMENT, aligned, widened
 
 # Numbers in a block's largest temporary: 32 MB in fp32, which keeps a GPU busy and mostly stays in its L2 cache.
 BLOCK_ELEMENTS = 1 << 23
@@ -60,7 +60,7 @@ def backward_in_blocks(
             if joined[index]:
                 totals[index] = _place(total, grad, block, rows)
             else:
-                totals[index] = grad.to(wide_dtype(grad)) if total is None else total.add_(grad)  # bf16 would drift
+                totals[index] = widened(grad) if total is None else total.add_(grad)  # bf16 would drift
 
     for block, inputs in _blocks(by_row, size):
         gather(block, step(*inputs, *others))

@@ -47,5 +47,9 @@ def cast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     return tensor if tensor is None or tensor.dtype == dtype else tensor.to(dtype)
 
 
+def widened(tensor: Tensor) -> Tensor:
+    return cast(tensor, wide_dtype(tensor))
+
+
 def empty_if(wanted: bool, like: Tensor | None, dtype: torch.dtype | None = None) -> Tensor | None:
     return torch.empty_like(like, dtype=dtype) if wanted and like is not None else None

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from neuroforest.backends.cpu import shortcuts
 from neuroforest.backends.shapes import depth_of
-from neuroforest.backends.tensors import cast, wide_dtype
+from neuroforest.backends.tensors import widened
 
 SMOOTHING = 1e-3
 
@@ -16,7 +16,7 @@ def balance_penalty(mass: Tensor, smoothing: float = SMOOTHING) -> Tensor:
     """The mean penalty per tree, from the rows that reach each leaf: mass [T, L] gives a scalar."""
     if mass.dim() != 2 or mass.shape[0] < 1 or mass.shape[1] != 2 ** max(1, depth_of(mass.shape[1])):
         raise ValueError(f"mass must have shape [trees, 2**depth], got {list(mass.shape)}")
-    mass = cast(mass, wide_dtype(mass))
+    mass = widened(mass)
     if shortcuts.is_eager() and shortcuts.can_take([mass]):
         return _Fused.apply(mass, smoothing)
     return _by_definition(mass, smoothing)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from neuroforest import ops
 from neuroforest.backends.gates import gate_named
 from neuroforest.backends.settings import check_choice
-from neuroforest.backends.tensors import wide_dtype
+from neuroforest.backends.tensors import widened
 from neuroforest.nn.base import ForestLayer
 from neuroforest.nn.frozen import cached
 from neuroforest.ops.checks import check_floats
@@ -21,7 +21,7 @@ SELECTIONS = {"entmax15": ops.entmax15, "sparsemax": ops.sparsemax}
 
 
 def _choice(scores: Tensor, selection: str) -> Tensor:
-    return SELECTIONS[selection](scores.to(wide_dtype(scores)))
+    return SELECTIONS[selection](widened(scores))
 
 
 def _affine_splits(

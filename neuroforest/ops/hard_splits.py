@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends.settings import check_choice
-from neuroforest.backends.tensors import wide_dtype
+from neuroforest.backends.tensors import wide_dtype, widened
 from neuroforest.ops.checks import check_floats, check_shape
 from neuroforest.ops.indices import as_indices
 
@@ -31,7 +31,7 @@ def dirac(condition: Tensor, *, alpha: float = 1000.0, surrogate: str = "own_bra
     check_choice("surrogate", surrogate, SURROGATES)
     if not 0 < alpha < math.inf:
         raise ValueError(f"alpha must be a positive number, got {alpha}")
-    wide = condition.to(wide_dtype(condition))[..., None]
+    wide = widened(condition)[..., None]
     left = wide > 0
     sides = torch.cat([left, ~left], -1).to(wide.dtype)
     smooth = -torch.exp(-alpha * torch.where(left, wide, -wide))
@@ -89,7 +89,7 @@ def information_gain(
     if count < 1 or classes < 1:
         raise ValueError(f"count and classes must be at least 1, got {count} and {classes}")
 
-    sides_and_all = [sides.to(wide_dtype(sides)), torch.ones_like(sides[..., :1])]
+    sides_and_all = [widened(sides), torch.ones_like(sides[..., :1])]
     if weights is not None:
         check_shape("weights", weights, labels.shape, "labels.shape")
         sides_and_all = [values * weights[..., None] for values in sides_and_all]

@@ -11,7 +11,7 @@ from neuroforest.backends.gpu.protocol import Kernels, Mixture, MixtureGrads, Pr
 from neuroforest.backends.interface import Kept
 from neuroforest.backends.mixing import Mixer, ProductMixer
 from neuroforest.backends.shapes import Call
-from neuroforest.backends.tensors import cast, empty_if, wide_dtype
+from neuroforest.backends.tensors import cast, empty_if, widened
 
 
 class _InKernel(Mixer):
@@ -20,7 +20,7 @@ class _InKernel(Mixer):
     name = "mixed in the kernel"
 
     def __init__(self, kernels: Kernels, leaves: Tensor, call: Call) -> None:
-        super().__init__(cast(leaves, wide_dtype(leaves)), call)
+        super().__init__(widened(leaves), call)
         self.kernels = kernels
 
     def empty_output(self, logits: Tensor, dtype: torch.dtype) -> Tensor:
@@ -88,7 +88,7 @@ class ObliviousProductMixer(ProductMixer):
     def backward(
         self, grad: Tensor, logits: Tensor, weights: Tensor | None, needs: LogitsNeeds, kept: Sequence[Tensor]
     ) -> LogitsGrads:
-        grads = super().backward(grad, self._by_node(cast(logits, wide_dtype(logits))), weights, needs, kept)
+        grads = super().backward(grad, self._by_node(widened(logits)), weights, needs, kept)
         if grads.logits is None:
             return grads
         levels = grads.logits.split([1 << depth for depth in range(self.call.depth)], -1)

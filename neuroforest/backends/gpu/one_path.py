@@ -7,7 +7,7 @@ from torch import Tensor
 
 from neuroforest.backends.blocks import forward_in_blocks, rows_per_block
 from neuroforest.backends.gpu.protocol import Call
-from neuroforest.backends.tensors import allows_tf32, cast, wide_dtype
+from neuroforest.backends.tensors import allows_tf32, widened
 from neuroforest.backends.trace import note_tier
 
 Follow = Callable[[Tensor, Tensor, Tensor, Call], None]
@@ -43,7 +43,7 @@ def one_path_is_cheaper(features: int, call: Call, dtype: torch.dtype, fused: bo
 def one_path(follow: Follow, rows: Tensor, leaves: Tensor, tree_weights: Tensor | None, call: Call) -> Tensor:
     """`follow(rows, ends, shares, call)` is one of the follow kernels. The result is wide."""
     note_tier("one path")
-    table = cast(leaves, wide_dtype(leaves)).flatten(0, -2)
+    table = widened(leaves).flatten(0, -2)
 
     def step(block: Tensor, weights: Tensor | None) -> Tensor:
         ends = block.new_empty(len(block) * call.heads, call.trees, dtype=torch.int64)

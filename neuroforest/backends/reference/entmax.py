@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from neuroforest.backends.shapes import Autocast, output_dtype
-from neuroforest.backends.tensors import wide_dtype
+from neuroforest.backends.tensors import widened
 
 
 def _edge(z: Tensor, power: int) -> Tensor:
@@ -21,7 +21,7 @@ def _edge(z: Tensor, power: int) -> Tensor:
 
 def excess_of(scores: Tensor, power: int) -> Tensor:
     """relu(scores / power - t), in fp32 or wider, with t such that its `power`th powers sum to one."""
-    z = scores.to(wide_dtype(scores))
+    z = widened(scores)
     z = ((z - z.detach().amax(1, keepdim=True)) / power).clamp(min=-2)
     z = z - _edge(z.detach(), power)
     support = (z >= 0).to(z.dtype)

@@ -5,11 +5,7 @@ from torch import Tensor
 
 from neuroforest.backends.reference.gates import split
 from neuroforest.backends.shapes import depth_of, output_dtype
-from neuroforest.backends.tensors import wide_dtype
-
-
-def _wide(tensor: Tensor) -> Tensor:
-    return tensor.to(wide_dtype(tensor))
+from neuroforest.backends.tensors import widened
 
 
 def _reach(levels: list[Tensor], gate: int) -> Tensor:
@@ -27,7 +23,7 @@ def _levels(logits: Tensor) -> list[Tensor]:
 
 
 def _affine_reach(x: Tensor, weight: Tensor, bias: Tensor | None, gate: int) -> Tensor:
-    logits = (_wide(x) @ _wide(weight).flatten(0, -2).T).unflatten(1, weight.shape[:-1])
+    logits = (widened(x) @ widened(weight).flatten(0, -2).T).unflatten(1, weight.shape[:-1])
     return _reach(_levels(logits if bias is None else logits + bias), gate)
 
 
@@ -36,8 +32,8 @@ def _mix(reach: Tensor, leaves: Tensor, tree_weights: Tensor | None, per_tree: b
         reach = reach * tree_weights[..., None]
     head = "h" if leaves.dim() == 4 else ""
     if per_tree:
-        return torch.einsum(f"b{head}tl,{head}tlc->b{head}tc", reach, _wide(leaves))
-    return torch.einsum(f"b{head}tl,{head}tlc->b{head}c", reach, _wide(leaves)) / leaves.shape[-3]
+        return torch.einsum(f"b{head}tl,{head}tlc->b{head}tc", reach, widened(leaves))
+    return torch.einsum(f"b{head}tl,{head}tlc->b{head}c", reach, widened(leaves)) / leaves.shape[-3]
 
 
 def forest(
@@ -76,7 +72,7 @@ def forest_from_logits(
     per_tree: bool,
     autocast: torch.dtype | None,
 ) -> Tensor:
-    reach = _reach(_levels(_wide(logits)), gate)
+    reach = _reach(_levels(widened(logits)), gate)
     return _mix(reach, leaves, tree_weights, per_tree).to(output_dtype(logits, autocast))
 
 
@@ -88,12 +84,12 @@ def oblivious_forest(
     per_tree: bool,
     autocast: torch.dtype | None,
 ) -> Tensor:
-    reach = _reach(list(_wide(logits).split(1, -1)), gate)
+    reach = _reach(list(widened(logits).split(1, -1)), gate)
     return _mix(reach, leaves, tree_weights, per_tree).to(output_dtype(logits, autocast))
 
 
 def leaf_reach(logits: Tensor, gate: int, autocast: torch.dtype | None) -> Tensor:
-    return _reach(_levels(_wide(logits)), gate).to(output_dtype(logits, autocast))
+    return _reach(_levels(widened(logits)), gate).to(output_dtype(logits, autocast))
 
 
 def leaf_index(x: Tensor, weight: Tensor, bias: Tensor | None, autocast: torch.dtype | None) -> Tensor:
@@ -101,7 +97,7 @@ def leaf_index(x: Tensor, weight: Tensor, bias: Tensor | None, autocast: torch.d
     tree = torch.arange(trees, device=x.device)
     node = tree.new_zeros(x.shape[0], trees)
     for _ in range(depth_of(nodes + 1)):
-        logits = (_wide(x)[:, None] * _wide(weight[tree, node])).sum(-1)
+        logits = (widened(x)[:, None] * widened(weight[tree, node])).sum(-1)
         if bias is not None:
             logits = logits + bias[tree, node]
         node = 2 * node + 2 - (logits > 0).long()
