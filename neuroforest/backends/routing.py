@@ -73,6 +73,11 @@ class RowMover:
     gather: Callable[[Tensor, Tensor, Tensor, int, int, int, int], None]
     sum_groups: Callable[[Tensor, Tensor, Tensor, Tensor, int], None]
 
+    def sort(self, groups: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The order and offsets of groups of any shape, taken flat."""
+        order, _, offsets = split_partition(self.partition(groups.flatten(), count), count)
+        return order, offsets
+
     def partition_forward(self, inputs: PartitionArgs[Tensor], call: PartitionCall, kept: object) -> Tensor:
         return self.partition(inputs.groups, call.groups)
 
@@ -106,7 +111,7 @@ class RowMover:
         if x.numel():
             rows = call.rows * call.slots
             first_rows = torch.arange(0, rows, call.slots, device=x.device)[:, None]
-            named = torch.where(links == NO_LINK, rows, first_rows + links).flatten()
-            order, _, offsets = split_partition(self.partition(named, rows + 1), rows + 1)
+            named = torch.where(links == NO_LINK, rows, first_rows + links)
+            order, offsets = self.sort(named, rows + 1)
             self.sum_groups(grad, order, offsets[:-1], x_grad, call.features)
         return AllocateArgs(x=x_grad, links=None)

@@ -8,7 +8,6 @@ from torch import Tensor
 from neuroforest.backends.cuda import runtime
 from neuroforest.backends.cuda.routing import MOVER
 from neuroforest.backends.gpu.protocol import Call, Forest, FusedGrads
-from neuroforest.backends.routing import split_partition
 from neuroforest.backends.tensors import wide_dtype
 
 
@@ -25,8 +24,7 @@ class SortedPaths(NamedTuple):
 
 def sorted_by_leaf(ends: Tensor, leaves: int) -> SortedPaths:
     """`ends` is [rows, trees]."""
-    order, _, offsets = split_partition(MOVER.partition(ends.view(-1), leaves), leaves)
-    return SortedPaths(ends, order, offsets, ends.numel(), leaves, len(ends))
+    return SortedPaths(ends, *MOVER.sort(ends, leaves), ends.numel(), leaves, len(ends))
 
 
 def path_backward(grad: Tensor, forest: Forest, grads: FusedGrads, call: Call) -> None:

@@ -32,6 +32,8 @@ from neuroforest.backends.staged import StagedTier
 from neuroforest.backends.tier import Tier, as_output, shaped_like
 from neuroforest.backends.trace import note_tier
 
+_Plan = tuple[Call, Products, bool]  # and whether the fused kernels take it
+
 
 def _products(rows: Tensor, tree_weights: Tensor | None, call: ForestCall) -> Products:
     return Products(call.autocast or rows.dtype, tree_weights is not None)
@@ -45,30 +47,31 @@ class ForestOp:
     def __init__(self, kernels: Kernels) -> None:
         self.kernels = kernels
 
-    def _tier(self, inputs: ForestInputs, call: ForestCall) -> Tier:
+    def _plan(self, inputs: ForestInputs, call: ForestCall) -> _Plan:
         means, products = call.as_means(), _products(inputs.x, inputs.tree_weights, call)
-        if self.kernels.fused_fits(inputs.x, means, products):
+        return means, products, self.kernels.fused_fits(inputs.x, means, products)
+
+    def _dense_tier(self, inputs: ForestInputs, plan: _Plan) -> Tier:
+        means, products, fused = plan
+        if fused:
             return FusedTier(self.kernels, inputs, means, products)
         mixer = choose_mixer(self.kernels, inputs.leaves, means, products, oblivious=False)
         return StagedTier(inputs, mixer, products.dtype)
 
-    def _path_tier(self, inputs: ForestInputs, call: ForestCall) -> Tier | None:
-        """For a training step, if that is the cheaper way."""
-        if call.gate not in HARD_GATES or self.kernels.path_backward is None:
-            return None
-        means, products = call.as_means(), _products(inputs.x, inputs.tree_weights, call)
-        fused = self.kernels.fused_fits(inputs.x, means, products)
-        if not paths_are_cheaper(call.features, means, products.dtype, fused):
-            return None
-        return PathTier(self.kernels, inputs, means, products.dtype)
+    def _tier(self, inputs: ForestInputs, call: ForestCall) -> Tier:
+        """For all but hard trees' inference."""
+        plan = means, products, fused = self._plan(inputs, call)
+        has_paths = call.gate in HARD_GATES and self.kernels.path_backward is not None
+        if has_paths and paths_are_cheaper(call.features, means, products.dtype, fused):
+            return PathTier(self.kernels, inputs, means, products.dtype)
+        return self._dense_tier(inputs, plan)
 
     def _hard_inference(self, inputs: ForestInputs, call: ForestCall) -> Tensor:
-        means, products = call.as_means(), _products(inputs.x, inputs.tree_weights, call)
-        fused = self.kernels.fused_fits(inputs.x, means, products)
+        plan = means, products, fused = self._plan(inputs, call)
         if one_path_is_cheaper(call.features, means, products.dtype, fused):
             return PathTier(self.kernels, inputs, means, products.dtype).forward(inputs, call, None)
         # A tier multiplies what a row does not visit by 0, so a NaN or an infinity there would reach its output.
-        out = self._tier(inputs, call).forward(inputs, call, None)
+        out = self._dense_tier(inputs, plan).forward(inputs, call, None)
         self.kernels.retrace(Forest(*inputs), out, means)
         return out
 
@@ -77,14 +80,14 @@ class ForestOp:
             return empty_output(inputs.x, inputs.leaves, call.per_tree, call.autocast)
         if call.gate in HARD_GATES and kept is None:
             return self._hard_inference(inputs, call)
-        return (self._path_tier(inputs, call) or self._tier(inputs, call)).forward(inputs, call, kept)
+        return self._tier(inputs, call).forward(inputs, call, kept)
 
     def backward(
         self, grad: Tensor, inputs: ForestInputs, call: ForestCall, needs: ForestNeeds, kept: Sequence[Tensor]
     ) -> ForestGrads:
         if not call.rows:
             return ForestArgs(*_zeros_like(inputs, needs))
-        return (self._path_tier(inputs, call) or self._tier(inputs, call)).backward(grad, inputs, needs, kept)
+        return self._tier(inputs, call).backward(grad, inputs, needs, kept)
 
 
 class LogitsOp:

@@ -7,7 +7,6 @@ from torch import Tensor
 from neuroforest.backends.arguments import AxisInputs
 from neuroforest.backends.gpu.axis import TILE_ROWS
 from neuroforest.backends.interface import Tensors
-from neuroforest.backends.routing import split_partition
 from neuroforest.backends.shapes import AxisCall, divide_up
 from neuroforest.backends.tensors import wide_dtype
 from neuroforest.backends.triton import axis_kernels as kernels
@@ -84,7 +83,7 @@ class TritonAxisKernels:
 
     def sum_by_leaf(self, ends: Tensor, terms: Tensor, leaves: Tensor) -> Tensor:
         count, width = leaves.shape
-        order, _, offsets = split_partition(MOVER.partition(ends.view(-1), count), count)
+        order, offsets = MOVER.sort(ends, count)
         sums = torch.empty_like(leaves, dtype=torch.float64)  # so long a sum would lose digits in fp32
         MOVER.sum_groups(terms, order, offsets, sums, width)
         return sums
