@@ -8,11 +8,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neuroforest import ops
+from neuroforest.backends.tensors import wide_dtype
 from neuroforest.nn.forest import NeuralForest
 from neuroforest.ops.checks import check_shape
 
 LEAF_KINDS = ("probability", "logit")
 BOOST_STARTS = ("log_probability", "probability")
+
+
+def _check_rows(x: Tensor, target: Tensor, weights: Tensor | None) -> None:
+    check_shape("target", target, x.shape[:-1], "x.shape[:-1]")
+    if weights is not None:
+        check_shape("weights", weights, x.shape[:-1], "x.shape[:-1]")
 
 
 class BoostedForest(nn.Module):
@@ -94,9 +101,7 @@ class BoostedForest(nn.Module):
 
         `target` [...] holds class numbers, and `weights` [...] multiplies each row's loss.
         """
-        check_shape("target", target, x.shape[:-1], "x.shape[:-1]")
-        if weights is not None:
-            check_shape("weights", weights, x.shape[:-1], "x.shape[:-1]")
+        _check_rows(x, target, weights)
         one_hot = F.one_hot(target, self.base.out_features).unsqueeze(-2)
         # The distributions that are trained, [..., trees or 1, classes]. Their mean is the base forest's.
         trained = self.base(x, per_tree=True) if self.per_tree_loss else self.base(x).log_softmax(-1).unsqueeze(-2)
@@ -109,12 +114,27 @@ class BoostedForest(nn.Module):
         return (losses if weights is None else losses * weights).mean()
 
     @torch.no_grad()
-    def calibrate(self, x: Tensor, target: Tensor) -> None:
-        """Set the temperature that gives these rows the least log-loss. No predicted class changes."""
-        scores = self.stages(x)[..., -1, :].flatten(0, -2)
-        candidates = torch.logspace(-2, 1, 61).to(scores)
-        losses = [F.cross_entropy(scores / candidate, target.flatten()) for candidate in candidates]
-        self.temperature.copy_(candidates[torch.stack(losses).argmin()])
+    def calibrate(self, x: Tensor, target: Tensor, weights: Tensor | None = None) -> None:
+        """Set the temperature, from 0.01 to 100, that gives these rows the least log-loss. No predicted class changes.
+
+        Pass rows that were not trained on. As in Platt scaling, n rows' labels count as wrong with a chance of
+        1 / (n + 2), so that a few rows without a mistake do not make the output certain.
+        """
+        _check_rows(x, target, weights)
+        classes = self.base.out_features
+        scores = self.stages(x)[..., -1, :].reshape(-1, classes).to(wide_dtype(self.temperature))
+        shares = scores.new_ones(len(scores)) if weights is None else weights.flatten().to(scores)
+        if not shares.sum() > 0:
+            raise ValueError("calibrate needs at least one row with a weight above 0")
+        shares = shares / shares.sum()
+        doubt = 1 / (1 / shares.square().sum() + 2)  # unequal weights are worth fewer rows
+        labels = torch.where(F.one_hot(target.flatten(), classes).bool(), 1 - doubt, doubt / max(classes - 1, 1))
+        # The log-loss is convex in 1 / temperature, so the sign of its slope says which way the least lies.
+        exponent = scores.new_zeros(())
+        for halvings in range(16):
+            slope = (shares[:, None] * ((scores / 10**exponent).softmax(-1) - labels) * scores).sum()
+            exponent += slope.sign() / 2**halvings
+        self.temperature.copy_(10**exponent)
 
     def _corrections(self, x: Tensor) -> Tensor | None:
         """Every head's output from one fused call: [..., heads, classes]."""

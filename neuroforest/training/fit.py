@@ -43,7 +43,7 @@ def fit(
     checkpoint: Path | None = None,
     show_progress: bool = False,
 ) -> Predictor:
-    """Train the model that `options` belong to on all of `dataset` but its validation rows.
+    """Train the model that `options` belong to on all of `dataset` but its validation or calibration rows.
 
     `scoring` chooses the best epoch. `encoder` defaults to `fit_encoder`'s. Training goes on from `checkpoint` if
     that file exists, and keeps it up to date.
@@ -74,6 +74,7 @@ def fit(
         parts = _divided(grouped, encoder, rows, given, recipe, seed)
     rows, validation, judged = parts
     del parts  # which would keep the host's copy of rows that move to a GPU
+    rows, held_out = (rows, validation) if validation.weights.any() else _spared(grouped, rows, recipe, seed)
     scorer = Scorer(scoring, encoder, dataset.validation or dataset).take(judged) if scoring else None
 
     with _training_settings(device):
@@ -94,6 +95,8 @@ def fit(
         with saving as after_epoch, _progress_bar(trainer, visible) as bar:
             trainer.run(bar, after_epoch)
         model = trainer.finish()
+        with torch.no_grad():
+            recipe.calibrate(model, replace(held_out, device=device) if held_out else rows)
     predictor = Predictor(recipe, model, encoder, trainer.progress.history, dataset.layout or _layout(dataset))
     return predictor.with_background(dataset.inputs)
 
@@ -137,6 +140,15 @@ def _divided(
         return rows, given, np.arange(len(given))
     kept, judged = split(dataset, recipe.options.validation, seed)
     return rows.take(torch.from_numpy(kept)), rows.take(torch.from_numpy(judged)), judged
+
+
+def _spared(dataset: Dataset, rows: Rows, recipe: Recipe, seed: int) -> tuple[Rows, Rows | None]:
+    """The rows left to train on, and those for calibration: none if whole groups would take far more than asked."""
+    share = recipe.calibration_share()
+    kept, spared = map(torch.from_numpy, split(dataset, share, seed))
+    if not rows.weights[spared].any() or len(spared) > max(2 * share, 0.2) * len(rows):
+        return rows, None
+    return rows.take(kept), rows.take(spared)
 
 
 def _aims(dataset: Dataset, scoring: Scoring | None) -> dict[str, str | float | None]:

@@ -96,6 +96,29 @@ def test_calibration_lowers_the_log_loss_and_keeps_the_classes():
     assert torch.equal(forest(x).argmax(1), before.argmax(1))
 
 
+def scored(monkeypatch, scores):
+    forest = BoostedForest(1, scores.shape[1], trees=1, depth=1)
+    monkeypatch.setattr(forest, "stages", lambda x: scores[:, None])
+    return forest, torch.zeros(len(scores), 1)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 500])
+def test_rows_without_a_mistake_give_the_confidence_of_the_rule_of_succession(monkeypatch, rows):
+    y = torch.arange(rows) % 3
+    forest, x = scored(monkeypatch, F.one_hot(y, 3).float())
+    forest.calibrate(x, y)
+    assert 1 - forest(x).exp().max().item() == pytest.approx(1 / (rows + 2), rel=1e-2)
+
+
+def test_calibration_weighs_its_rows(monkeypatch):
+    forest, x = scored(monkeypatch, torch.tensor([[1.0, 0.0]]).expand(2000, 2))
+    y = torch.arange(2000) % 2
+    forest.calibrate(x, y, torch.where(y == 0, 4.0, 1.0))
+    assert forest(x)[0, 0].exp().item() == pytest.approx(0.8, abs=1e-3)
+    with pytest.raises(ValueError, match="weight above 0"):
+        forest.calibrate(x, y, torch.zeros(2000))
+
+
 def test_a_weight_counts_as_repeats_of_its_row():
     forest, (x, y) = used_forest(), noisy_rows(3)
     repeated = torch.tensor([0, 0, 2])

@@ -91,7 +91,14 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
     def finish(self, model: ModelT, rows: Rows) -> None:
         """Runs once on the model that is kept, with the training rows."""
 
-    # Using and explaining. These, like `finish`, run in eval mode without gradients.
+    def calibration_share(self) -> float:
+        """The share of the rows to hold out for `calibrate`, if there are no validation rows."""
+        return 0.0
+
+    def calibrate(self, model: ModelT, rows: Rows) -> None:
+        """Runs after `finish`, with rows that were not trained on or, if none were spared, the training rows."""
+
+    # Using and explaining. These, like `finish` and `calibrate`, run in eval mode without gradients.
 
     @abstractmethod
     def raw(self, model: ModelT, x: Tensor) -> Tensor:

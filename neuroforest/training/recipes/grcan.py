@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
@@ -21,7 +20,7 @@ from neuroforest.training.optimizers import make_optimizer, warm_cosine
 from neuroforest.training.options import Options, option
 from neuroforest.training.recipes.base import Recipe
 
-_CALIBRATION_ROWS = 2048
+_MOST_CALIBRATED_ROWS = 4096
 
 _PAPER = {"leaf_rate": 30.0, "weight_decay": 0.0, "cosine": True}
 _DEFAULT = {"leaf_rate": 10.0, "weight_decay": 0.05, "cosine": True}
@@ -33,6 +32,12 @@ _TRAINING: dict[tuple[str, Kind], dict[str, Any]] = {  # `adapt` fills in each N
     ("default", "signal"): {**_DEFAULT, "epochs": 100, "flip": None, "shift": None, "global_pool": None},
     ("default", "table"): {**_DEFAULT, "epochs": 100, "weight_decay": 0.3},
 }
+
+
+def _share_to_spare(rows: int) -> float:
+    """One number needs few rows. A table that would miss even those gives none."""
+    share = min(max(rows // 20, 25), 1000) / max(rows, 1)
+    return share if share <= 0.1 else 0.0
 
 
 @dataclass(kw_only=True)
@@ -59,6 +64,9 @@ class GrCANOptions(Options):
     boost_from: str = option("the scores that boosting adds to", choices=BOOST_STARTS)
     per_tree_loss: bool = option("train each tree on its own log-loss")
 
+    calibration: float = option(
+        "share of the rows held out to fit the output's temperature, if there are no validation rows", most=0.5
+    )
     update: str = option(
         "sequential steps the network and splits, the leaves, then each boost module",
         "joint",
@@ -86,6 +94,8 @@ class GrCANRecipe(Recipe[GrCANOptions, GrCAN]):
         values["per_tree_loss"] &= given.leaves != "logit"
         if given.per_tree_loss:
             values["leaves"] = "probability"
+        if (given.boost_from or values["boost_from"]) == "probability":
+            values["calibration"] = _share_to_spare(task.rows)
         return values | _TRAINING[given.preset, task.kind]
 
     def adapt(self, rows: Rows) -> None:
@@ -132,11 +142,16 @@ class GrCANRecipe(Recipe[GrCANOptions, GrCAN]):
             features = model.features(batch.x)
         return model.forest.loss(features, batch.y, batch.weights)
 
-    def finish(self, model: GrCAN, rows: Rows) -> None:
-        if self.options.boost_from == "probability":
-            sample = rows.take(slice(None, None, math.ceil(len(rows) / _CALIBRATION_ROWS)))
+    def calibration_share(self) -> float:
+        return self.options.calibration or 0.0
+
+    def calibrate(self, model: GrCAN, rows: Rows) -> None:
+        if self.options.calibration or self.options.boost_from == "probability":
+            counted = rows.weights.cpu().nonzero()[:, 0]
+            drawn = torch.randperm(len(counted), generator=torch.Generator().manual_seed(0))[:_MOST_CALIBRATED_ROWS]
+            sample = rows.take(counted[drawn])
             features = torch.cat([model.features(batch.x) for batch in sample.batches(256)])
-            model.forest.calibrate(features, sample.y.to(sample.device))
+            model.forest.calibrate(features, sample.y.to(rows.device), sample.weights.to(rows.device))
 
     def raw(self, model: GrCAN, x: Tensor) -> Tensor:
         return model(x)
