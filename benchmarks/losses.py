@@ -1,4 +1,4 @@
-"""The regressor's other losses on the suite's tables, beside LightGBM's if it is installed (docs/sklearn.md).
+"""The regressor's other losses on the suite's tables, beside LightGBM's if it is installed (docs/accuracy.md).
 
     OMP_NUM_THREADS=1 python -m benchmarks.losses DATA_FOLDER [--only concrete] [--tiny]
 
