@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from sklearn.datasets import load_digits
+from _digits import accuracy, fit, split_rows, x, y
 from torch import Tensor, nn
 
 from neuroforest import ops
@@ -25,19 +25,10 @@ class Grande(nn.Module):
         return (out[..., :-1] * out[..., -1:].softmax(-2)).sum(-2)
 
 
-torch.manual_seed(0)
-pixels, labels = load_digits(return_X_y=True)
-x, y = torch.tensor(pixels, dtype=torch.float32) / 8 - 0.6, torch.tensor(labels)
-train, test = torch.randperm(len(x)).split([1400, len(x) - 1400])
+train, test = split_rows()
 
 model = Grande(64, 10, trees=32, depth=4)
 splits = [model.feature_scores, model.thresholds]
 optimizer = torch.optim.Adam([{"params": splits, "lr": 0.01}, {"params": model.leaves, "lr": 0.1}])
-for _ in range(8):
-    for batch in train[torch.randperm(len(train))].split(64):
-        optimizer.zero_grad()
-        F.cross_entropy(model(x[batch]), y[batch]).backward()
-        optimizer.step()
-
-with torch.no_grad():
-    print(f"accuracy {(model(x[test]).argmax(-1) == y[test]).float().mean():.3f}")
+fit(model, optimizer, train, epochs=8)
+print(f"accuracy {accuracy(model(x[test]), y[test]):.3f}")

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from sklearn.datasets import load_digits
+from _digits import accuracy, fit, split_rows, x, y
 from torch import Tensor, nn
 
 from neuroforest import ops
@@ -28,18 +28,9 @@ class MixtureOfExperts(nn.Module):
         return x + (answers * scores.softmax(-1)[..., None]).sum(1)
 
 
-torch.manual_seed(0)
-pixels, labels = load_digits(return_X_y=True)
-x, y = torch.tensor(pixels, dtype=torch.float32) / 8 - 0.6, torch.tensor(labels)
-train, test = torch.randperm(len(x)).split([1400, len(x) - 1400])
+train, test = split_rows()
 
 model = nn.Sequential(nn.Linear(64, 32), MixtureOfExperts(32, 64, experts=8, chosen=2), nn.Linear(32, 10))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-for _ in range(8):
-    for batch in train[torch.randperm(len(train))].split(100):
-        optimizer.zero_grad()
-        F.cross_entropy(model(x[batch]), y[batch]).backward()
-        optimizer.step()
-
-with torch.no_grad():
-    print(f"accuracy {(model(x[test]).argmax(-1) == y[test]).float().mean():.3f}")
+fit(model, optimizer, train, epochs=8, batch_size=100)
+print(f"accuracy {accuracy(model(x[test]), y[test]):.3f}")

@@ -1,8 +1,7 @@
 """NODE: layers of oblivious trees, each fed the input and the outputs of all the trees before it."""
 
 import torch
-import torch.nn.functional as F
-from sklearn.datasets import load_digits
+from _digits import accuracy, fit, split_rows, x, y
 from torch import Tensor, nn
 
 from neuroforest.nn import ObliviousForest, initialize_forests
@@ -22,20 +21,11 @@ class Node(nn.Module):
         return torch.cat(outputs, 1).mean(1)
 
 
-torch.manual_seed(0)
-pixels, labels = load_digits(return_X_y=True)
-x, y = torch.tensor(pixels, dtype=torch.float32) / 8 - 0.6, torch.tensor(labels)
-train, test = torch.randperm(len(x)).split([1400, len(x) - 1400])
+train, test = split_rows()
 
 model = Node(64, 10, layers=2, trees=16, depth=4)
 initialize_forests(model, x[train])
 
 optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
-for _ in range(6):
-    for batch in train[torch.randperm(len(train))].split(64):
-        optimizer.zero_grad()
-        F.cross_entropy(model(x[batch]), y[batch]).backward()
-        optimizer.step()
-
-with torch.no_grad():
-    print(f"accuracy {(model(x[test]).argmax(-1) == y[test]).float().mean():.3f}")
+fit(model, optimizer, train, epochs=6)
+print(f"accuracy {accuracy(model(x[test]), y[test]):.3f}")

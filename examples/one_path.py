@@ -4,8 +4,7 @@ import argparse
 from collections import defaultdict
 
 import torch
-import torch.nn.functional as F
-from sklearn.datasets import load_digits
+from _digits import accuracy, fit, split_rows, x, y
 from torch import Tensor
 
 from neuroforest.nn import NeuralForest, one_path
@@ -18,30 +17,21 @@ parser.add_argument("--epochs", type=int, default=8)
 parser.add_argument("--runs", type=int, default=1, help="each run draws new held-out rows")
 options = parser.parse_args()
 
-pixels, labels = load_digits(return_X_y=True)
-x, y = torch.tensor(pixels, dtype=torch.float32) / 8 - 0.6, torch.tensor(labels)
-
 
 def trained(gate: str, rows: Tensor) -> NeuralForest:
     forest = NeuralForest(64, 10, trees=options.trees, depth=options.depth, leaves="logit", gate=gate)
     forest.initialize_from(x[rows])
-    optimizer = torch.optim.Adam(forest.parameters(), lr=0.02)
-    for _ in range(options.epochs):
-        for batch in rows[torch.randperm(len(rows))].split(64):
-            optimizer.zero_grad()
-            F.cross_entropy(forest(x[batch]), y[batch]).backward()
-            optimizer.step()
+    fit(forest, torch.optim.Adam(forest.parameters(), lr=0.02), rows, options.epochs)
     return forest
 
 
 scores = defaultdict(list)
 for gate in options.gates:
     for seed in range(options.runs):
-        torch.manual_seed(seed)
-        train, test = torch.randperm(len(x)).split([1400, len(x) - 1400])
+        train, test = split_rows(seed)
         forest = trained(gate, train)
         for name, model in [("as trained", forest), ("one path", one_path(forest))]:
-            scores[gate, name].append((model(x[test]).argmax(-1) == y[test]).float().mean())
+            scores[gate, name].append(accuracy(model(x[test]), y[test]))
 
 for (gate, name), runs in scores.items():
     deviation, mean = torch.std_mean(torch.stack(runs), correction=0)

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from sklearn.datasets import load_digits
+from _digits import accuracy, fit, split_rows, x, y
 from torch import Tensor, nn
 
 from neuroforest import ops
@@ -23,10 +23,16 @@ class If(nn.Module):
         return ops.join_batch(rows, part), condition
 
 
-torch.manual_seed(0)
-pixels, labels = load_digits(return_X_y=True)
-x, y = torch.tensor(pixels, dtype=torch.float32) / 8 - 0.6, torch.tensor(labels)
-train, test = torch.randperm(len(x)).split([1400, len(x) - 1400])
+def loss(output: tuple[Tensor, Tensor], labels: Tensor) -> Tensor:
+    """A comparison has no gradient. The condition learns instead to separate the classes."""
+    logits, condition = output
+    sides = torch.stack([condition, -condition], -1).sigmoid()
+    root = torch.zeros_like(labels)
+    gain = ops.information_gain(sides, labels, root, count=1, classes=10, balance=0.3)
+    return F.cross_entropy(logits, labels) - gain.sum()
+
+
+train, test = split_rows()
 
 model = If(
     condition=nn.Sequential(nn.Linear(64, 32), nn.Tanh(), nn.Linear(32, 1)),
@@ -34,18 +40,8 @@ model = If(
     otherwise=nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10)),
 )
 optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
-for _ in range(12):
-    for batch in train[torch.randperm(len(train))].split(100):
-        logits, condition = model(x[batch])
-        # A comparison has no gradient. The condition learns instead to separate the classes.
-        sides = torch.stack([condition, -condition], -1).sigmoid()
-        root = torch.zeros_like(batch)
-        gain = ops.information_gain(sides, y[batch], root, count=1, classes=10, balance=0.3)
-        optimizer.zero_grad()
-        (F.cross_entropy(logits, y[batch]) - gain.sum()).backward()
-        optimizer.step()
+fit(model, optimizer, train, epochs=12, batch_size=100, loss=loss)
 
-with torch.no_grad():
-    logits, condition = model(x[test])
-    print(f"accuracy {(logits.argmax(-1) == y[test]).float().mean():.3f}")
-    print("mostly true:", [digit for digit in range(10) if condition[y[test] == digit].median() > 0])
+logits, condition = model(x[test])
+print(f"accuracy {accuracy(logits, y[test]):.3f}")
+print("mostly true:", [digit for digit in range(10) if condition[y[test] == digit].median() > 0])

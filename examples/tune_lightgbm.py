@@ -2,15 +2,12 @@
 
 import torch
 import torch.nn.functional as F
+from _digits import accuracy, fit, split_rows, x, y
 from lightgbm import LGBMClassifier
-from sklearn.datasets import load_digits
 
 from neuroforest import nn
 
-torch.manual_seed(0)
-pixels, labels = load_digits(return_X_y=True)
-x, y = torch.tensor(pixels, dtype=torch.float32) / 16, torch.tensor(labels)
-train, test = torch.randperm(len(x)).split([1400, len(x) - 1400])
+train, test = split_rows()
 
 # The embedding starts as the eight principal components, and the trees are grown on those.
 embedding = torch.nn.Linear(64, 8, bias=False)
@@ -27,8 +24,7 @@ model = torch.nn.Sequential(embedding, forest)
 @torch.no_grad()
 def report(stage: str) -> None:
     scores = model(x[test])
-    accuracy = (scores.argmax(-1) == y[test]).float().mean()
-    print(f"{stage}: accuracy {accuracy:.3f}, log-loss {F.cross_entropy(scores, y[test]):.3f}")
+    print(f"{stage}: accuracy {accuracy(scores, y[test]):.3f}, log-loss {F.cross_entropy(scores, y[test]):.3f}")
 
 
 report("as LightGBM grew it")
@@ -36,9 +32,5 @@ forest.soften(embedded[train], width=0.05)  # hard splits would pass no gradient
 report("softened")
 
 optimizer = torch.optim.Adam([{"params": forest.parameters(), "lr": 0.02}, {"params": embedding.parameters()}], 0.003)
-for _ in range(15):
-    for batch in train[torch.randperm(len(train))].split(100):
-        optimizer.zero_grad()
-        F.cross_entropy(model(x[batch]), y[batch]).backward()
-        optimizer.step()
+fit(model, optimizer, train, epochs=15, batch_size=100)
 report("tuned with the embedding")
