@@ -19,13 +19,16 @@ def mix(reach: Tensor, leaves: Tensor) -> Tensor:
     return reach.flatten(1) @ leaves.flatten(0, 1) / len(leaves)
 
 
+def _one_level_down(reach: Tensor, left: Tensor) -> Tensor:
+    return torch.stack([reach * left, reach * (1 - left)], -1).flatten(2)
+
+
 def reach_by_level(logits: Tensor) -> Tensor:
     """Double the reach probabilities one level at a time."""
     left = logits.sigmoid()
     reach = torch.ones_like(left[..., :1])
     while (width := reach.shape[-1]) <= logits.shape[-1]:
-        level = left[..., width - 1 : 2 * width - 1]
-        reach = torch.stack([reach * level, reach * (1 - level)], -1).flatten(2)
+        reach = _one_level_down(reach, left[..., width - 1 : 2 * width - 1])
     return reach
 
 
@@ -59,10 +62,14 @@ def path_matrix(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return paths.to(device, dtype)
 
 
+def reach_by_path_matrix(logits: Tensor, paths: Tensor) -> Tensor:
+    """Sum log-probabilities along each path with one matrix product. The logits are padded to L."""
+    return (F.logsigmoid(torch.cat([logits, -logits], -1)) @ paths).exp()
+
+
 def by_path_matrix(x: Tensor, weight: Tensor, bias: Tensor, leaves: Tensor, paths: Tensor) -> Tensor:
-    """Sum log-probabilities along each path with one matrix product."""
     logits = _logits(x, F.pad(weight, (0, 0, 0, 1)), F.pad(bias, (0, 1)))
-    return mix((F.logsigmoid(torch.cat([logits, -logits], -1)) @ paths).exp(), leaves)
+    return mix(reach_by_path_matrix(logits, paths), leaves)
 
 
 def oblivious(logits: Tensor, leaves: Tensor) -> Tensor:
@@ -70,7 +77,7 @@ def oblivious(logits: Tensor, leaves: Tensor) -> Tensor:
     left = logits.sigmoid()
     reach = torch.ones_like(left[..., :1])
     for level in left.unsqueeze(-1).unbind(-2):
-        reach = torch.stack([reach * level, reach * (1 - level)], -1).flatten(2)
+        reach = _one_level_down(reach, level)
     return torch.einsum("btl,tlc->btc", reach, leaves)
 
 

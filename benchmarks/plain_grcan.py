@@ -4,17 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from benchmarks.baselines import reach_by_level
 from neuroforest.models import GrCAN
 from neuroforest.nn import BoostedForest
 
 
 def leaf_reach(z: Tensor, weight: Tensor) -> Tensor:
-    left = F.linear(z, weight.flatten(0, 1)).unflatten(1, weight.shape[:2]).sigmoid()
-    reach = torch.ones_like(left[..., :1])
-    while (width := reach.shape[-1]) <= weight.shape[1]:
-        level = left[..., width - 1 : 2 * width - 1]
-        reach = torch.stack([reach * level, reach * (1 - level)], -1).flatten(2)
-    return reach
+    return reach_by_level(F.linear(z, weight.flatten(0, 1)).unflatten(1, weight.shape[:2]))
 
 
 def boosted_forest(forest: BoostedForest, z: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

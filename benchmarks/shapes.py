@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -46,13 +47,14 @@ SHAPES = {
 NODE = Shape(512, 0, 2048, 6, 3)
 
 
+def log_uniform(draw: random.Random, smallest: int, largest: int) -> int:
+    return round(math.exp(draw.uniform(math.log(smallest), math.log(largest))))
+
+
 def random_shape(seed: int, max_features: int, max_outputs: int) -> Shape:
     """Each size is log-uniform, and the depth uniform."""
     draw = random.Random(f"{seed} {max_features} {max_outputs}")
-
-    def size(largest: int) -> int:
-        return round(math.exp(draw.uniform(0, math.log(largest))))
-
+    size = partial(log_uniform, draw, 1)
     while True:
         shape = Shape(size(16384), size(max_features), size(4096), draw.randint(1, 10), size(max_outputs))
         leaves = shape.batch * shape.trees * 2**shape.depth

@@ -1,6 +1,5 @@
 """AxisForest on fitted models. "eager" is the library's own `predict` for hard trees, and ops.forest for soft ones."""
 
-import math
 import random
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from benchmarks import baselines
 from benchmarks.harness import OURS, Bench, contenders
+from benchmarks.shapes import log_uniform
 from neuroforest import nn, ops
 
 FITTED_ROWS = 5000
@@ -37,10 +37,7 @@ soft_contenders = contenders("eager", "compiled by_level", "compiled by_broadcas
 
 def random_task(seed: int, soft: bool) -> Task:
     draw = random.Random(f"axis {seed} {soft}")
-
-    def size(smallest: int, largest: int) -> int:
-        return round(math.exp(draw.uniform(math.log(smallest), math.log(largest))))
-
+    size = partial(log_uniform, draw)
     if not soft:
         depth, classes, gaps = draw.choice([0, 0, 3, 9]), draw.choice([1, 1, 3, 7]), draw.choice([0, 0.1])
         return Task(size(1, 50_000), size(4, 200), size(10, 600), depth, classes, gaps)
@@ -110,8 +107,7 @@ def by_gathering(
     logits = sharpness * (threshold - x.index_select(1, feature.flatten()).unflatten(1, feature.shape))
     if form != "by_path_matrix":
         return baselines.mix(getattr(baselines, f"reach_{form}")(logits), leaves)
-    logits = torch.nn.functional.pad(logits, (0, 1))
-    return baselines.mix((torch.nn.functional.logsigmoid(torch.cat([logits, -logits], -1)) @ paths).exp(), leaves)
+    return baselines.mix(baselines.reach_by_path_matrix(torch.nn.functional.pad(logits, (0, 1)), paths), leaves)
 
 
 def run_soft(bench: Bench, task: Task) -> None:
