@@ -218,6 +218,7 @@ class _Classifier(ClassifierMixin, _Estimator):
         return outputs if self.predictor_.encoder.multilabel else self._by_class(outputs, 0.0)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest of `classes_` [rows] or, for several labels, each one's likelier value [rows, labels]."""
         probabilities = self.predict_proba(X)
         if self.predictor_.encoder.multilabel:
             return self.predictor_.encoder.labels(probabilities).astype(self.classes_.dtype)
@@ -273,6 +274,7 @@ class _Regressor(RegressorMixin, _Estimator):
     quantile: float = option("for the loss of that name, the share of targets to lie below their predictions", 0.5)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Values in the target's units: [rows], or [rows, targets] where there are several."""
         return self._outputs(X)
 
     def __sklearn_tags__(self) -> Tags:

@@ -1,9 +1,12 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs, its links lead somewhere, and its API reference is up to date."""
 
 import re
 from pathlib import Path
 
 import pytest
+
+from docs import write_api
+from neuroforest import nn
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,7 +24,36 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         exec(compile(block, page.name, "exec"), namespace)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [(page.parent / path if path else page, anchor) for path, anchor in found]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    assert [path for path, _ in links(page) if not path.exists()] == []
+    assert [(path.name, anchor) for path, anchor in links(page) if anchor and anchor not in anchors(path)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *pages = PAGES
+    assert set(pages) - {path for path, _ in links(readme)} == set()
+
+
+def test_the_api_reference_is_up_to_date():
+    assert write_api.PAGE.read_text(encoding="utf-8") == write_api.render(), "run python -m docs.write_api"
+
+
+def test_the_api_reference_refuses_a_public_name_with_no_docstring(monkeypatch):
+    monkeypatch.setattr(nn.NeuralForest.leaf_index, "__doc__", None)
+    with pytest.raises(ValueError, match="leaf_index is public"):
+        write_api.render()

@@ -34,6 +34,7 @@ class AxisTrees(NamedTuple):
     leaf_order: Tensor | None = None
 
     def to(self, device: torch.device | str) -> AxisTrees:
+        """The same trees, with their tables on `device`."""
         moved: list[Any] = [field.to(device) if isinstance(field, Tensor) else field for field in self]
         return AxisTrees(*moved)
 
@@ -63,8 +64,9 @@ def axis_trees(
         children: [N, 2], left and right: a split's number, or `~leaf`, so that -1 is leaf 0
         roots: [T], written as children are
         gap_left: [N], whether NaN goes left. By default it goes right.
-        categories: for each categorical split, the categories that go left
-        columns: [T], the first output column that each tree adds to. By default 0.
+        categories: `{split: ids}`. Such a split is hard, and sends x left if floor(x) is listed. Ids are below 2**24.
+        columns: [T], the first output column that each tree adds to, by default 0. That gives a tree for each class,
+            or several heads.
     """
     feature, roots = _integers("feature", feature), _integers("roots", roots)
     count, trees = len(feature), len(roots)

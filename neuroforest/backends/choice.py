@@ -69,7 +69,11 @@ def requested_backend() -> str:
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Force a back end in this thread. An op that it cannot run is an error, never a silent switch."""
+    """A context manager that forces a back end in this thread. An op that it cannot run is an error.
+
+    Args:
+        name: "cuda", "triton", "cpu", "reference", or "auto" for the fastest that can run
+    """
     previous, _request.name = _request.name, _checked(name, "the back end")
     try:
         # Checkpointing repeats forward passes during backward, and autograd's threads would miss the request.

@@ -16,6 +16,10 @@ class FastFeedForward(nn.Module):
     In training, sigmoid gates mix all the networks. After `eval()` a row takes only the one that its splits' signs lead
     to. The two agree as far as the gates are near 0 or 1, which `hardening_penalty` brings about.
 
+    Args:
+        depth: 1 to 16
+        activation: of the hidden units: a function, or a module such as nn.GELU()
+
     Attributes:
         weight: [2**depth - 1, in_features], nodes breadth-first. A logit above 0 goes left.
         bias: [2**depth - 1]

@@ -36,12 +36,14 @@ class NeuralForest(ForestLayer):
     """Maps [..., in_features] to [..., out_features] through `trees` soft trees of 2**depth leaves.
 
     Args:
+        depth: 1 to 16
         leaves: what the output is. Each kind goes straight into F.cross_entropy.
             "raw": the trees' mean.
             "logit": sqrt(trees) times that mean, so that a step moves it alike whatever the number of trees.
             "probability": the logarithm of the mean distribution, each leaf holding a softmax.
         gate: as in `ops.forest`
         temperature: divides every logit. Assign to the attribute to anneal it.
+        bias: whether splits have one
         features_per_tree: let each tree see only this many features, drawn at random
 
     Attributes:

@@ -8,7 +8,12 @@ from neuroforest.ops.indices import checked_group_count
 
 
 class GroupedLinear(nn.Module):
-    """`groups` independent nn.Linear layers. Maps rows [B, ..., in_features], sorted by `ops.sub_batch`."""
+    """`groups` independent nn.Linear layers, each for its own rows.
+
+    Attributes:
+        weight: [groups, out_features, in_features]
+        bias: [groups, out_features], or None
+    """
 
     def __init__(
         self,
@@ -34,6 +39,7 @@ class GroupedLinear(nn.Module):
             nn.init.uniform_(parameter, -bound, bound)
 
     def forward(self, rows: Tensor, part: ops.Partition) -> Tensor:
+        """Rows [B, ..., in_features], as `ops.sub_batch(x, part)` sorts them, give [B, ..., out_features]."""
         return ops.grouped_linear(rows, self.weight, self.bias, part)
 
     def extra_repr(self) -> str:

@@ -31,10 +31,10 @@ def _normalise(scores: Tensor, dim: int, power: int) -> Tensor:
 
 
 def sparsemax(scores: Tensor, dim: int = -1) -> Tensor:
-    """relu(scores - t), with t such that it sums to one along `dim`. A score of -inf is left out."""
+    """`relu(scores - t)`, with t such that it sums to one along `dim`. A score of -inf is left out."""
     return _normalise(scores, dim, 1)
 
 
 def entmax15(scores: Tensor, dim: int = -1) -> Tensor:
-    """relu(scores / 2 - t)**2, with t such that it sums to one along `dim`. A score of -inf is left out."""
+    """`relu(scores / 2 - t)**2`, with t such that it sums to one along `dim`. A score of -inf is left out."""
     return _normalise(scores, dim, 2)

@@ -138,17 +138,19 @@ def forest(
     tree_weights: Tensor | None = None,
     per_tree: bool = False,
 ) -> Tensor:
-    """The mean output of T soft trees with affine splits, L leaves each.
+    """The mean output of T soft trees with affine splits, L leaves each. Every floating input gets a gradient.
 
     A leading axis H on `weight`, `bias` and `leaves` runs H forests at once and gives [..., H, C].
 
     Args:
         x: [..., F]
-        weight: [T, L-1, F]
+        weight: [T, L-1, F], nodes breadth-first. A node's logit is x . weight + bias.
         bias: [T, L-1] or None
-        leaves: [T, L, C]
-        gate: "sigmoid", "smoothstep", "entmoid15", "sparsemoid", "hard" or "hard_softsign"
-        tree_weights: [..., T], or [..., H, T] with heads. Multiplies each tree's output.
+        leaves: [T, L, C], from left to right, with L = 2**depth and a depth of 1 to 16
+        gate: what turns a logit into the probability of going left: "sigmoid", "smoothstep", "entmoid15",
+            "sparsemoid", "hard" or "hard_softsign"
+        tree_weights: [..., T], or [..., H, T] with heads. Multiplies each tree's output. The batch dimensions may be
+            left out or be 1.
         per_tree: keep the terms of the mean, undivided, and give [..., T, C]
 
     Returns:
@@ -181,7 +183,15 @@ def forest_from_logits(
     tree_weights: Tensor | None = None,
     per_tree: bool = False,
 ) -> Tensor:
-    """`forest` for splits of your own: logits [..., T, L-1] and leaves [T, L, C] give [..., C]."""
+    """`forest` for splits of your own, with the same keywords.
+
+    Args:
+        logits: [..., T, L-1], nodes breadth-first
+        leaves: [T, L, C]
+
+    Returns:
+        [..., C]
+    """
     return _mix_logits(False, logits, leaves, gate, tree_weights, per_tree)
 
 
@@ -193,7 +203,15 @@ def oblivious_forest(
     tree_weights: Tensor | None = None,
     per_tree: bool = False,
 ) -> Tensor:
-    """Trees with one split per level: logits [..., T, depth], root first, and leaves [T, L, C] give [..., C]."""
+    """Trees in which all nodes on a level share one split. The keywords are those of `forest`.
+
+    Args:
+        logits: [..., T, D], one for each level, root first
+        leaves: [T, 2**D, C], from left to right, so the root decides the highest bit of a leaf's number
+
+    Returns:
+        [..., C]
+    """
     return _mix_logits(True, logits, leaves, gate, tree_weights, per_tree)
 
 
@@ -213,6 +231,7 @@ def leaf_index(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The leaf that each row reaches in each tree, going left where a logit is above 0: int64 [..., T].
 
     The arguments are those of `forest`, and heads give [..., H, T]. Leaves count from the left. A NaN logit goes right.
+    It reads D nodes per row and tree, has no gradient, and keeps its inputs' precision under autocast.
     """
     autocast, batch = check_trees(x, weight, bias)
     nodes = weight.shape[:-1]

@@ -29,7 +29,7 @@ _forest_and_mass = Op(
 def leaf_mass(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gate: str = "sigmoid") -> Tensor:
     """Each leaf's reach, summed over the rows of x, in fp32 or wider: [T, L], or [H, T, L] with heads.
 
-    The arguments are those of `forest`.
+    The arguments are those of `forest`. It is differentiable, and takes no more memory than `forest`.
     """
     _, batch = check_trees(x, weight, bias)
     wide, places = wide_dtype(x), (*weight.shape[:-2], weight.shape[-2] + 1)

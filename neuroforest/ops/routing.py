@@ -14,11 +14,17 @@ from neuroforest.ops.indices import as_indices, checked_group_count
 
 
 class Partition(NamedTuple):
-    """A batch sorted by group. Group g holds the rows order[offsets[g]:offsets[g + 1]], in the batch's order."""
+    """A batch sorted by group, as `partition` gives it. All three tensors are int64.
 
-    order: Tensor  # [B]
-    offsets: Tensor  # [groups + 1]
-    position: Tensor  # [B]: where each row of the batch went, the inverse of `order`
+    Attributes:
+        order: [B]. Group g holds the rows `order[offsets[g]:offsets[g + 1]]`, in the batch's order.
+        offsets: [groups + 1]
+        position: [B], where each row of the batch went: the inverse of `order`
+    """
+
+    order: Tensor
+    offsets: Tensor
+    position: Tensor
 
 
 def _fake_linear(
@@ -80,14 +86,14 @@ def partition(groups: Tensor, count: int) -> Partition:
 
 
 def sub_batch(x: Tensor, part: Partition) -> Tensor:
-    """The rows of x [B, ...], of any dtype, group after group."""
+    """The rows of x [B, ...], of any dtype, group after group: `x[part.order]`."""
     check_tensor("x", x)
     _check_partition(part, "x", x)
     return _permute((x, part.order, part.position))
 
 
 def join_batch(rows: Tensor, part: Partition) -> Tensor:
-    """Undo `sub_batch`: put rows [B, ...] back in the batch's order."""
+    """Undo `sub_batch`: put rows [B, ...] back in the batch's order, as `rows[part.position]` does."""
     check_tensor("rows", rows)
     _check_partition(part, "rows", rows)
     return _permute((rows, part.position, part.order))
@@ -100,6 +106,7 @@ def grouped_linear(rows: Tensor, weight: Tensor, bias: Tensor | None, part: Part
         rows: [B, ..., in], group after group as `sub_batch` gives them
         weight: [G, out, in]
         bias: [G, out] or None
+        part: from `partition`, with G groups. An empty group's gradient is exact zeros.
 
     Returns:
         [B, ..., out], in the order of `rows`
@@ -123,7 +130,7 @@ def grouped_linear(rows: Tensor, weight: Tensor, bias: Tensor | None, part: Part
 
 
 def allocate_batch(x: Tensor, links: Tensor) -> Tensor:
-    """Give each sample its own wiring: out[b, m] = x[b, links[b, m]], or zeros where the link is -1.
+    """Give each sample its own wiring: `out[b, m] = x[b, links[b, m]]`, or zeros where the link is -1.
 
     Args:
         x: [..., N, F]

@@ -38,6 +38,19 @@ MOST_OUTPUTS_AT_ONCE = 2**20
 
 @dataclass(frozen=True)
 class Predictor:
+    """A trained model with its preprocessing. It comes from `Predictor.load`, or is an estimator's `predictor_`.
+
+    Its methods take a pandas or Polars DataFrame, a dictionary of columns or of one row's values, or a list of such
+    rows, and match their columns by name. They also take an array like the training one.
+
+    Attributes:
+        model: the torch module
+        recipe: how it was trained. `recipe.options` has the value that was used for every option.
+        encoder: the preprocessing. `encoder.classes` are the labels in the outputs' order, and `encoder.column_names`
+            the columns that the model uses.
+        history: each epoch's training loss and validation scores
+    """
+
     recipe: Recipe
     model: nn.Module
     encoder: Encoder
@@ -47,11 +60,12 @@ class Predictor:
 
     @property
     def device(self) -> torch.device:
+        """Where the model is."""
         return next(self.model.parameters()).device
 
     @property
     def target_names(self) -> list[str]:
-        """Where there are several targets or labels; else none. An estimator's are numbered."""
+        """The names of the targets or labels where there are several, and else none. An estimator's are numbered."""
         task = self.recipe.task
         count = task.outputs if task.multilabel or isinstance(self.encoder.target_mean, list) else 0
         return self.layout.targets if len(self.layout.targets) == count else list(map(str, range(count)))
@@ -74,7 +88,7 @@ class Predictor:
         return self.encoder.decode(torch.cat(outputs) if outputs else torch.empty(0, self.recipe.task.outputs))
 
     def predict_raw(self, inputs: Any) -> np.ndarray:
-        """What `explain` shares out [N, outputs], as `Encoder.decode_raw` has it."""
+        """What `explain` shares out [N, outputs]: the value, its logarithm under the Poisson loss, or logits."""
         raw = [self._raw(x.numpy()) for x in self._encoded(inputs)]
         return np.concatenate(raw) if raw else np.empty((0, self.recipe.objective.width))
 

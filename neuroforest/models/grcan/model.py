@@ -81,6 +81,7 @@ class GrCAN(nn.Module):
         return self.forest(self.features(x))
 
     def encode(self, x: Tensor) -> Tensor:
+        """The encoder's code for rows [B, *input_shape]."""
         check_shape("x", x, (*x.shape[:1], *self.input_shape), "[batch, *input_shape]")
         scale = self.architecture.input_scale
         return self.encoder(x if scale == 1 else x * scale)
@@ -90,6 +91,7 @@ class GrCAN(nn.Module):
         return self.dense(self._flatten(self.encode(x)))
 
     def reconstruct(self, x: Tensor) -> Tensor:
+        """The rows as the decoder rebuilds them, [B, *input_shape]. A model with no decoder raises ValueError."""
         if self.decoder is None:
             raise ValueError("this GrCAN has no decoder")
         return self.decoder(self.encode(x))
