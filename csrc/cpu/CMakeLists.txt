@@ -1,4 +1,4 @@
-set(HOST_SOURCES
+set(BINDINGS
     axis_bindings.cpp
     balance_bindings.cpp
     bindings.cpp
@@ -7,14 +7,9 @@ set(HOST_SOURCES
     entmax_bindings.cpp
     forest_bindings.cpp
     grouped_bindings.cpp
-    grower.cpp
     grower_bindings.cpp
-    isa.cpp
-    plan.cpp
-    routing_bindings.cpp
-    run.cpp
-    skipping.cpp
-    strategy.cpp)
+    routing_bindings.cpp)
+set(HOST_SOURCES grower.cpp isa.cpp plan.cpp run.cpp skipping.cpp strategy.cpp)
 set(KERNEL_SOURCES
     kernels/across_trees.cpp
     kernels/axis_few_rows.cpp
@@ -36,13 +31,11 @@ set(KERNEL_SOURCES
     kernels/visits.cpp
     kernels/walk.cpp)
 
-pybind11_add_module(_neuroforest_cpu NO_EXTRAS ${HOST_SOURCES})
+add_native_module(_neuroforest_cpu BINDINGS ${BINDINGS} SOURCES ${HOST_SOURCES})
 
-# With GCC this is libgomp, which torch has already loaded: the two share one pool of threads.
-# A second runtime beside torch's would abort on macOS.
+# Torch has already loaded libgomp, so the two share one pool of threads. Torch for macOS has another runtime.
 if(NOT APPLE)
-  find_package(OpenMP REQUIRED COMPONENTS CXX)
-  target_link_libraries(_neuroforest_cpu PRIVATE OpenMP::OpenMP_CXX)
+  target_link_libraries(_neuroforest_cpu PRIVATE gomp)
 endif()
 
 # A gate is a long chain of dependent steps. Only with these does GCC interleave several on x86.

@@ -32,7 +32,8 @@ double tree_penalty(const T* mass, T* grad, double* heap, int64_t leaves, double
 }
 
 template <class T>
-double run(Buffer mass, Buffer grad, int64_t trees, int64_t leaves, double smoothing, Scratch& scratch, int threads) {
+double penalty_as(Buffer mass, Buffer grad, int64_t trees, int64_t leaves, double smoothing, Scratch& scratch,
+                  int threads) {
   double* penalties = scratch.take<double>(trees * (2 * leaves + 1));
   double* heaps = penalties + trees;
   pybind11::gil_scoped_release release;
@@ -47,7 +48,7 @@ double run(Buffer mass, Buffer grad, int64_t trees, int64_t leaves, double smoot
 // Fills `grad`, which is like `mass`, and returns the mean over trees.
 double balance_penalty(Buffer mass, Buffer grad, int64_t trees, int64_t leaves, double smoothing, Scratch scratch,
                        int threads) {
-  auto run_as = mass.dtype == DType::kFloat64 ? run<double> : run<float>;
+  auto run_as = mass.dtype == DType::kFloat64 ? penalty_as<double> : penalty_as<float>;
   return run_as(mass, grad, trees, leaves, smoothing, scratch, threads);
 }
 

@@ -20,7 +20,7 @@ struct EntmaxTensors {
 };
 
 template <class T>
-void run(const EntmaxTensors& tensors, bool solved, EntmaxSizes sizes, Scratch& scratch, Isa isa, int threads) {
+void run_entmax(const EntmaxTensors& tensors, bool solved, EntmaxSizes sizes, Scratch& scratch, Isa isa, int threads) {
   constexpr int64_t kLanes = kVectorBytes / sizeof(T);
   const bool side_by_side = sizes.columns > 1;
   const int64_t length = sizes.length, distributions = sizes.rows * sizes.columns;
@@ -53,7 +53,7 @@ void run(const EntmaxTensors& tensors, bool solved, EntmaxSizes sizes, Scratch& 
 // neuroforest/backends/entmax.py describes the call.
 void entmax(Buffer scores, Buffer grad, Buffer out, Buffer solution, bool solved, int64_t rows, int64_t length,
             int64_t columns, int power, Scratch scratch, std::pair<int, int> launch) {
-  auto run_as = scores.dtype == DType::kFloat64 ? run<double> : run<float>;
+  auto run_as = scores.dtype == DType::kFloat64 ? run_entmax<double> : run_entmax<float>;
   run_as({scores, grad, out, solution}, solved, {rows, length, columns, power}, scratch, Isa(launch.first),
          launch.second);
 }

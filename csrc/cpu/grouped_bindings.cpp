@@ -66,8 +66,8 @@ std::vector<GroupedTask<T>> cut(GroupedPass pass, const GroupedTask<T>& all, con
 }
 
 template <class T>
-void run(GroupedPass pass, const std::array<Buffer, 4>& tensors, const int64_t* offsets, int64_t groups, Sizes sizes,
-         Scratch& scratch, Isa isa, int threads) {
+void run_grouped(GroupedPass pass, const std::array<Buffer, 4>& tensors, const int64_t* offsets, int64_t groups,
+                 Sizes sizes, Scratch& scratch, Isa isa, int threads) {
   const auto [count, inputs, outputs] = sizes;
   const auto& [rows, out, weight, bias] = tensors;
   GroupedTask<T> all{rows.as<T>(), out.as<T>(), weight.as<T>(), bias.as<T>(), count,
@@ -105,7 +105,7 @@ void run(GroupedPass pass, const std::array<Buffer, 4>& tensors, const int64_t* 
 // `tensors` are rows, out, weight and bias, or their gradients, as in GroupedTask.
 void grouped_product(int pass, const std::array<Buffer, 4>& tensors, Buffer offsets, int64_t groups, int64_t count,
                      int64_t inputs, int64_t outputs, Scratch scratch, std::pair<int, int> launch) {
-  auto run_as = tensors[1].dtype == DType::kFloat64 ? run<double> : run<float>;
+  auto run_as = tensors[1].dtype == DType::kFloat64 ? run_grouped<double> : run_grouped<float>;
   run_as(GroupedPass(pass), tensors, offsets.as<int64_t>(), groups, {count, inputs, outputs}, scratch,
          Isa(launch.first), launch.second);
 }
