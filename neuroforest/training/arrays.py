@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from neuroforest.training.column_kinds import as_numbers, holds_dates, holds_numbers
+from neuroforest.training.column_kinds import LARGEST_NUMBER, as_numbers, holds_dates, holds_numbers, refuse_dates
 from neuroforest.training.data import Inputs, Kind
+from neuroforest.training.frames import require_columns
 from neuroforest.training.scaling import deviations, squash
 
 BRIGHT_BYTE = 32  # no image on a scale of 0 to 1 comes near it
@@ -34,7 +35,7 @@ class ArrayEncoder:
         flatten = ("image" if array.ndim == 4 else "signal") not in kinds
         if flatten or array.ndim == 3:
             values = array.reshape(len(array), -1, 1) if flatten else array
-            offsets, scales = np.nanmean(values, (0, 2), float), np.nanstd(values, (0, 2), float)
+            offsets, scales = np.nanmean(values, (0, 2), float), deviations(values, (0, 2))
         elif array.dtype == np.uint8:
             offsets, scales = np.zeros(1), np.full(1, 255.0)
         else:
@@ -66,14 +67,16 @@ class ArrayEncoder:
             return np.require(array, requirements=["C", "W"])
         array = array.reshape(-1, *self.shape)
         by_channel = (-1,) + (1,) * (array.ndim - 2)
-        scaled = np.subtract(array, np.reshape(self.offsets, by_channel), out=np.empty(array.shape, np.float32))
-        scaled /= np.reshape(self.scales, by_channel)
-        np.nan_to_num(scaled, copy=False)
+        offsets, scales = np.reshape(self.offsets, by_channel), np.reshape(self.scales, by_channel)
+        fits_float32 = scales.min() > 1e-20 and scales.max() < 1e20
+        scaled = np.subtract(array, offsets, out=np.empty(array.shape, np.float32 if fits_float32 else float))
+        scaled /= scales
+        scaled = np.nan_to_num(scaled.astype(np.float32, copy=False), copy=False)
         return squash(scaled) if self.flatten else scaled
 
     def _check_pixel_scale(self, images: np.ndarray) -> None:
         usual = self.usual_largest
-        if usual > BRIGHT_BYTE and images.dtype.kind == "f" and 0 < images.max() <= 1:
+        if usual > BRIGHT_BYTE and images.dtype.kind == "f" and 0 < _largest(images) <= 1:
             raise ValueError("the model learnt from pixels of 0 to 255, and these are 0 to 1: multiply them by 255")
         if usual <= 2 and images.dtype == np.uint8 and images.max() > BRIGHT_BYTE:
             raise ValueError("the model learnt from pixels of 0 to 1, and these are bytes: divide them by 255")
@@ -95,11 +98,21 @@ def is_signal(table: pd.DataFrame, stated: bool | None) -> bool:
 
 def _as_array(inputs: Inputs, columns: list[str]) -> np.ndarray:
     if isinstance(inputs, pd.DataFrame):
-        if not columns or not set(columns) <= set(inputs.columns):
+        if not columns:
             raise ValueError("the model takes signals or images that this table does not hold")
-        return np.stack([as_numbers(name, inputs[name]) for name in columns], axis=1)[:, None]
+        require_columns(inputs, columns)
+        samples = []
+        for name in columns:
+            refuse_dates(name, column := inputs[name])
+            samples.append(as_numbers(name, column))
+        return np.stack(samples, axis=1)[:, None]
     if inputs.ndim not in (3, 4):
         raise ValueError(f"inputs must be a table, signals [N, C, L] or images [N, C, H, W]; got {inputs.shape}")
-    if inputs.dtype.kind == "f" and np.isinf(inputs).any():
-        raise ValueError("the inputs hold infinity")
+    if inputs.dtype.kind == "f" and _largest(inputs) > LARGEST_NUMBER:
+        raise ValueError("the inputs hold infinity or a number beyond 1e150")
     return inputs
+
+
+def _largest(values: np.ndarray) -> float:
+    """In size, of those that are not NaN."""
+    return float(max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0)))

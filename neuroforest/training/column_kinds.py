@@ -65,6 +65,11 @@ def refuse_stray_text(name: str, column: pd.Series) -> None:
         raise ValueError(f"column {name!r} holds numbers or dates, but also {words[0]!r}. If it is a gap, make it NaN")
 
 
+def refuse_dates(name: str, column: pd.Series) -> None:
+    if holds_dates(column) and column.notna().any():
+        raise ValueError(f"column {name!r} holds dates, and the model takes numbers there")
+
+
 def as_numbers(name: str, column: pd.Series) -> np.ndarray:
     """float64, with NaN for missing values. Dates count days from 1970, and durations count days."""
     if holds_dates(column):

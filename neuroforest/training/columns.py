@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,8 +17,10 @@ from neuroforest.training.column_kinds import (
     holds_dates,
     holds_numbers,
     is_all_different,
+    refuse_dates,
     refuse_stray_text,
 )
+from neuroforest.training.frames import require_columns
 from neuroforest.training.scaling import deviations, squash, standardised
 from neuroforest.training.spellings import MISSING, Spellings
 
@@ -55,8 +56,8 @@ class NumberColumn:
         return 1, int(self.flags_missing)
 
     def encode(self, column: pd.Series, numbers: np.ndarray, flags: np.ndarray) -> None:
-        if not self.may_be_dates and holds_dates(column) and column.notna().any():
-            raise ValueError(f"column {self.name!r} holds dates, and the model learnt from numbers there")
+        if not self.may_be_dates:
+            refuse_dates(self.name, column)
         self._standardise(as_numbers(self.name, column), numbers, flags)
 
     def _standardise(self, values: np.ndarray, numbers: np.ndarray, flags: np.ndarray) -> None:
@@ -222,11 +223,7 @@ class TableEncoder:
         self, table: pd.DataFrame, outcomes: np.ndarray | None = None, groups: np.ndarray | None = None
     ) -> np.ndarray:
         """Features [N, F]. Give `outcomes` and any `groups` for the rows that the encoder was fitted on."""
-        names = Counter(table.columns.tolist())
-        if absent := [column.name for column in self.columns if not names[column.name]]:
-            raise ValueError(f"the model needs columns that are not there: {', '.join(absent)}")
-        if twice := [column.name for column in self.columns if names[column.name] > 1]:
-            raise ValueError(f"there is more than one column named {twice[0]!r}")
+        require_columns(table, [column.name for column in self.columns])
         features = np.empty((len(table), *self.shape), np.float32, order="F")
         for column, (numbers, flags) in zip(self.columns, self.spans):
             column.encode(table[column.name], features[:, numbers], features[:, flags])

@@ -1,5 +1,6 @@
 """Any library's table or array as pandas' or NumPy's."""
 
+from collections import Counter
 from functools import lru_cache
 from typing import Any
 
@@ -37,3 +38,11 @@ def numbered_names(count: int) -> pd.Index:
 
 def has_own_names(table: pd.DataFrame) -> bool:
     return table.columns.tolist() != numbered_names(table.shape[1]).tolist()
+
+
+def require_columns(table: pd.DataFrame, needed: list[str]) -> None:
+    names = Counter(table.columns.tolist())
+    if absent := [name for name in needed if not names[name]]:
+        raise ValueError(f"the model needs columns that are not there: {', '.join(absent)}")
+    if twice := [name for name in needed if names[name] > 1]:
+        raise ValueError(f"there is more than one column named {twice[0]!r}")

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 
-def deviations(values: np.ndarray) -> np.ndarray:
-    """Standard deviations along the first axis, also of numbers whose squares would vanish or overflow."""
-    _, exponents = np.frexp(np.abs(values).max(axis=0))
-    return np.ldexp(np.ldexp(values, -exponents).std(axis=0), exponents)
+def deviations(values: np.ndarray, axis: int | tuple[int, ...] = 0) -> np.ndarray:
+    """Standard deviations of what is not NaN, also of numbers whose squares would vanish or overflow."""
+    if values.dtype != np.float64:  # the square of any narrower number fits in float64
+        return np.nanstd(values, axis, float)
+    _, exponents = np.frexp(np.fmax.reduce(np.abs(values), axis, keepdims=True))
+    return np.ldexp(np.nanstd(np.ldexp(values, -exponents), axis), exponents.squeeze(axis))
 
 
 def standardised(values: np.ndarray, median: Any, mean: Any, deviation: Any) -> np.ndarray:

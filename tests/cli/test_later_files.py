@@ -95,7 +95,7 @@ def test_dates_are_read_as_in_training_or_refused(predict):
     assert predict("sold,k\n01/02/2022,1\n").equals(expected)
     assert not predict("sold,k\n2022-01-02,1\n").equals(expected)
     assert "learnt from dates" in predict("sold,k\n44927,1\n")
-    assert "learnt from numbers" in predict("sold,k\n2022-02-01,2022-02-01\n")
+    assert "takes numbers" in predict("sold,k\n2022-02-01,2022-02-01\n")
     assert len(predict("sold,k\n,1\n")) == 1
 
 
