@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from neuroforest import ops
 from neuroforest._torch import in_func_transform
-from neuroforest.backends.tensors import wide_dtype
+from neuroforest.backends.settings import check_choice
+from neuroforest.backends.tensors import widened
 from neuroforest.models.ndt_nodes import Network, NodeMLPs, NodeModules, reset_all
+from neuroforest.nn.base import checked_count
 from neuroforest.ops.checks import MAX_DEPTH, check_floats, check_shape, check_tensor
 from neuroforest.ops.indices import as_indices
 
@@ -65,10 +67,9 @@ class NeuralDecisionTree(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        if not 0 <= depth <= MAX_DEPTH:
+        if checked_count("depth", depth, least=0) > MAX_DEPTH:
             raise ValueError(f"depth must be from 0 to {MAX_DEPTH}, got {depth}")
-        if preset not in PRESETS:
-            raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got {preset!r}")
+        check_choice("preset", preset, PRESETS)
         if not 0 <= dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, got {dropout}")
         if balance is None:
@@ -113,7 +114,7 @@ class NeuralDecisionTree(nn.Module):
         labels = labels.reshape(-1)
         descent = self._descend(rows, detour=not self.training)
         logits = self._logits(descent)
-        logits = logits.to(wide_dtype(logits))
+        logits = widened(logits)
         if weights is None:
             error = F.cross_entropy(logits, labels)
         else:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from neuroforest.nn import NeuralForest
+from neuroforest.nn.base import check_features, checked_count
 
 
 class LearnedWarp(nn.Module):
@@ -40,7 +41,7 @@ class LearnedWarp(nn.Module):
 
 
 class TableForest(nn.Module):
-    """Warp, noise and a learned scale, then a forest with logit leaves: [B, in_features] -> [B, out_features].
+    """Warp, noise and a learned scale, then a forest with logit leaves: [..., in_features] -> [..., out_features].
 
     Inputs should be standardised. The first `numbers` features are continuous, and only they are warped
     and, in training, given noise of deviation `noise`.
@@ -58,23 +59,27 @@ class TableForest(nn.Module):
         noise: float = 0.15,
     ) -> None:
         super().__init__()
+        if checked_count("numbers", numbers, least=0) > checked_count("in_features", in_features):
+            raise ValueError(f"numbers must be at most in_features, {in_features}, got {numbers}")
         self.numbers, self.noise = numbers, noise
-        self.warp = LearnedWarp(numbers, ramps)
+        self.warp = LearnedWarp(numbers, checked_count("ramps", ramps, least=0))
         self.scale = nn.Parameter(torch.ones(in_features))
         self.forest = NeuralForest(in_features, out_features, trees=trees, depth=depth, leaves="logit")
         nn.init.normal_(self.forest.weight, std=3 * in_features**-0.5)
 
     def initialize_from(self, x: Tensor) -> None:
         """Place the ramps and the splits among the rows of x."""
-        self.warp.initialize_from(x[:, : self.numbers])
+        check_features(x, self.forest.in_features)
+        self.warp.initialize_from(x.reshape(-1, x.shape[-1])[:, : self.numbers])
         self.forest.initialize_from(x, rescale=False)
 
     def features(self, x: Tensor) -> Tensor:
         """What the splits see."""
-        numbers = self.warp(x[:, : self.numbers])
+        check_features(x, self.forest.in_features)
+        numbers = self.warp(x[..., : self.numbers])
         if self.training and self.noise:
             numbers = numbers + self.noise * torch.randn_like(numbers)
-        return torch.cat([numbers, x[:, self.numbers :]], dim=1) * self.scale
+        return torch.cat([numbers, x[..., self.numbers :]], dim=-1) * self.scale
 
     def forward(self, x: Tensor) -> Tensor:
         return self.forest(self.features(x))

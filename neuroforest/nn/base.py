@@ -10,11 +10,11 @@ from neuroforest.backends.gates import gate_number
 from neuroforest.ops.checks import check_depth, check_shape, check_tensor
 
 
-def checked_count(name: str, value: int) -> int:
+def checked_count(name: str, value: int, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, got {value!r}")
-    if value < 1:
-        raise ValueError(f"{name} must be at least 1, got {value}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
     return int(value)
 
 

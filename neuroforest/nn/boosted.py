@@ -8,18 +8,23 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neuroforest import ops
+from neuroforest.backends.settings import check_choice
 from neuroforest.backends.tensors import wide_dtype
+from neuroforest.nn.base import checked_count
 from neuroforest.nn.forest import NeuralForest
 from neuroforest.ops.checks import check_shape
+from neuroforest.ops.indices import as_indices
 
 LEAF_KINDS = ("probability", "logit")
 BOOST_STARTS = ("log_probability", "probability")
 
 
-def _check_rows(x: Tensor, target: Tensor, weights: Tensor | None) -> None:
+def _checked_target(x: Tensor, target: Tensor, weights: Tensor | None) -> Tensor:
+    target = as_indices("target", target)
     check_shape("target", target, x.shape[:-1], "x.shape[:-1]")
     if weights is not None:
         check_shape("weights", weights, x.shape[:-1], "x.shape[:-1]")
+    return target
 
 
 class BoostedForest(nn.Module):
@@ -54,14 +59,11 @@ class BoostedForest(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        if heads < 0:
-            raise ValueError(f"heads must be at least 0, got {heads}")
+        checked_count("heads", heads, least=0)
         if not 0 <= rho < math.inf:
             raise ValueError(f"rho must be finite and at least 0, got {rho}")
-        if leaves not in LEAF_KINDS:
-            raise ValueError(f"leaves must be one of {', '.join(LEAF_KINDS)}, got {leaves!r}")
-        if boost_from not in BOOST_STARTS:
-            raise ValueError(f"boost_from must be one of {', '.join(BOOST_STARTS)}, got {boost_from!r}")
+        check_choice("leaves", leaves, LEAF_KINDS)
+        check_choice("boost_from", boost_from, BOOST_STARTS)
         if per_tree_loss and leaves != "probability":
             raise ValueError("per_tree_loss needs probability leaves")
         self.rho, self.boost_from, self.per_tree_loss = rho, boost_from, per_tree_loss
@@ -101,7 +103,7 @@ class BoostedForest(nn.Module):
 
         `target` [...] holds class numbers, and `weights` [...] multiplies each row's loss.
         """
-        _check_rows(x, target, weights)
+        target = _checked_target(x, target, weights)
         one_hot = F.one_hot(target, self.base.out_features).unsqueeze(-2)
         # The distributions that are trained, [..., trees or 1, classes]. Their mean is the base forest's.
         trained = self.base(x, per_tree=True) if self.per_tree_loss else self.base(x).log_softmax(-1).unsqueeze(-2)
@@ -120,7 +122,7 @@ class BoostedForest(nn.Module):
         Pass rows that were not trained on. As in Platt scaling, n rows' labels count as wrong with a chance of
         1 / (n + 2), so that a few rows without a mistake do not make the output certain.
         """
-        _check_rows(x, target, weights)
+        target = _checked_target(x, target, weights)
         classes = self.base.out_features
         scores = self.stages(x)[..., -1, :].reshape(-1, classes).to(wide_dtype(self.temperature))
         shares = scores.new_ones(len(scores)) if weights is None else weights.flatten().to(scores)

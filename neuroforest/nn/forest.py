@@ -1,5 +1,6 @@
 """A forest of soft trees with affine splits, as a layer."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -161,8 +162,8 @@ class NeuralForest(ForestLayer):
 
         `smoothing` rows are added to each side of a node, which keeps it finite where a side is empty.
         """
-        if not smoothing > 0:
-            raise ValueError(f"smoothing must be positive, got {smoothing}")
+        if not 0 < smoothing < math.inf:
+            raise ValueError(f"smoothing must be positive and finite, got {smoothing}")
         return balance_penalty(ops.leaf_mass(*self._splits(x), gate=self.gate), smoothing)
 
     @torch.no_grad()

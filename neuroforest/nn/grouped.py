@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from neuroforest import ops
+from neuroforest.nn.base import checked_count
 from neuroforest.ops.indices import checked_group_count
 
 
@@ -27,7 +28,9 @@ class GroupedLinear(nn.Module):
     ) -> None:
         super().__init__()
         checked_group_count(groups, "groups")
-        self.in_features, self.out_features, self.groups = in_features, out_features, groups
+        self.in_features = checked_count("in_features", in_features, least=0)
+        self.out_features = checked_count("out_features", out_features, least=0)
+        self.groups = groups
         self.weight = nn.Parameter(torch.empty(groups, out_features, in_features, device=device, dtype=dtype))
         self.bias = nn.Parameter(torch.empty(groups, out_features, device=device, dtype=dtype)) if bias else None
         self.reset_parameters()

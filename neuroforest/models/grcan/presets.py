@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
+from neuroforest.backends.settings import check_choice
+
 PRESETS = ("default", "paper")
 ACTIVATIONS = {"sigmoid": nn.Sigmoid, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "relu6": nn.ReLU6, "tanh": nn.Tanh}
 MAX_CHANNELS = 512
@@ -46,8 +48,7 @@ class Architecture:
     per_tree_loss: bool = True
 
     def __post_init__(self) -> None:
-        if self.activation not in ACTIVATIONS:
-            raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, got {self.activation!r}")
+        check_choice("activation", self.activation, tuple(ACTIVATIONS))
         for name, least in _LEAST.items():
             if not least <= getattr(self, name) < math.inf:
                 raise ValueError(f"{name} must be at least {least}, got {getattr(self, name)}")
@@ -61,8 +62,7 @@ class Architecture:
 
 def preset_architecture(preset: str, input_shape: tuple[int, ...]) -> Architecture:
     """The preset for rows of shape (features,), (channels, length) or (channels, height, width)."""
-    if preset not in PRESETS:
-        raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got {preset!r}")
+    check_choice("preset", preset, PRESETS)
     if not 1 <= len(input_shape) <= 3 or min(input_shape) < 1:
         raise ValueError(
             f"input_shape must be (features,), (channels, length) or (channels, height, width), got {input_shape}"
