@@ -30,6 +30,8 @@ def run(argv: list[str]) -> None:
     settle_aims(args)
     if args.kind == "signal" and "signal" not in recipe.kinds:
         raise ValueError(f"the {args.model} model takes no signals; leave out --kind, or choose --model grcan")
+    if args.image_size == 0:
+        raise ValueError("--image-size must be at least 1")
     read_options = from_flags(
         ReadOptions,
         args,

@@ -156,6 +156,7 @@ def test_a_killed_run_resumes(run, folder, tmp_path):
         ("train flats.csv --learning-rate nan", "learning_rate must be"),
         ("train flats.csv --seed -1", "whole number"),
         ("train flats.csv --device cuda:99", "is not there"),
+        ("train flats.csv --image-size 0", "must be at least 1"),
         ("train flats.csv --device tpu", "device must be"),
         ("train flats.csv --encoding klingon", "unknown encoding"),
         ("train flats.csv --date-format %Q", "cannot read"),
