@@ -7,6 +7,8 @@
 #include <cmath>
 #include <vector>
 
+#include "forest.h"
+
 namespace nf {
 namespace {
 
@@ -63,7 +65,7 @@ class Walk {
   }
 
   int64_t width() const { return slopes_.size(); }
-  int64_t in_blocks(int64_t count) const { return (count + block_ - 1) / block_ * block_; }
+  int64_t in_blocks(int64_t count) const { return round_up(count, block_); }
 
   static void split(Visit<T>& visit, const Gates<T>& gates, int64_t cell) {
     const T soft = gates.second.data()[cell], left = (T(gates.first.data()[cell] > 0) + soft) - soft;

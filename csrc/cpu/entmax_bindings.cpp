@@ -38,7 +38,8 @@ void run_entmax(const EntmaxTensors& tensors, bool solved, EntmaxSizes sizes, Sc
 
   pybind11::gil_scoped_release release;
   parallel_for(workers, threads, [&](int64_t worker) {
-    for (int64_t task = tasks * worker / workers; task < tasks * (worker + 1) / workers; task++) {
+    const Range own = share_of(tasks, worker, workers);
+    for (int64_t task = own.begin; task < own.end; task++) {
       const int64_t row = task / tasks_per_row, first = task % tasks_per_row * width;
       const int64_t offset = side_by_side ? row * length * neighbours + first : first * length;
       T* tops = tensors.solution.data ? tensors.solution.as<T>() + row * neighbours + first : nullptr;

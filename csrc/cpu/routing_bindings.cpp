@@ -7,18 +7,19 @@
 #include <string>
 
 #include "casters.h"
+#include "forest.h"
 #include "huge_pages.h"
 #include "parallel.h"
+#include "rules.h"
 
 namespace nf {
 namespace {
 
 constexpr int64_t kBytesPerTask = 64 << 10;
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kBytesAhead = 4 << 10;  // the hardware cannot guess which row is next
 
 void prefetch(const char* from, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(from + at);
+  for (int64_t at = 0; at < bytes; at += rules::kCacheLine) __builtin_prefetch(from + at);
 }
 
 // Becomes an IndexError.
@@ -35,7 +36,7 @@ void check_range(const int64_t* values, int64_t count, int64_t lowest, int64_t l
 template <class Body>
 void for_row_ranges(int64_t rows, int64_t row_bytes, int threads, Body body) {
   int64_t per_task = kBytesPerTask / (row_bytes + 1) + 1;
-  parallel_for((rows + per_task - 1) / per_task, threads,
+  parallel_for(ceil_div(rows, per_task), threads,
                [&](int64_t task) { body(task * per_task, std::min(rows, (task + 1) * per_task)); });
 }
 
@@ -60,7 +61,7 @@ void gather_rows(Buffer source, Buffer link_buffer, Buffer out, int64_t rows, in
   check_range(links, rows, lowest_link, slots, lowest_link < 0 ? "link" : "row index");
   if (row_bytes == 0) return;
   prefer_huge_pages(out.data, rows * row_bytes);
-  const int64_t ahead = kBytesAhead / std::max(row_bytes, kCacheLine) + 1;
+  const int64_t ahead = kBytesAhead / std::max(row_bytes, rules::kCacheLine) + 1;
   for_row_ranges(rows, row_bytes, threads, [&](int64_t first, int64_t last) {
     for (int64_t sample = first / links_per_sample, row = first; row < last; sample++) {
       const char* sample_rows = source.as<char>() + sample * slots * row_bytes;
