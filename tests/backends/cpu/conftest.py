@@ -3,6 +3,7 @@ import torch
 
 import neuroforest
 from neuroforest.backends.cpu import runtime
+from tests import targets
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +24,5 @@ def each_build(request):
 
 @pytest.fixture
 def poisoned_memory():
-    """In deterministic mode, torch fills fresh memory with NaN."""
-    torch.use_deterministic_algorithms(True)
-    yield
-    torch.use_deterministic_algorithms(False)
+    with targets.poisoned_memory():
+        yield
