@@ -18,17 +18,18 @@ Model = TypeVar("Model", bound=nn.Module)
 def one_path(model: Model) -> Model:
     """A frozen copy of `model` for inference, in which a row takes one path through each tree.
 
-    Its forests have hard gates. With no gradient needed, the ops then visit `depth` nodes per tree.
+    Its forests have hard gates. With no gradient needed, the ops then visit `depth` nodes per tree. Unless the
+    model was trained with hard gates this is another function, and can be far less accurate, above all in regression.
     """
     if not any(isinstance(module, ForestLayer | AxisForest) for module in model.modules()):
         raise ValueError(f"one_path found no forest layer in {type(model).__name__}")
-    frozen = copy.deepcopy(model).eval().requires_grad_(False)
+    frozen = copy.deepcopy(model).requires_grad_(False)
     for module in frozen.modules():
         if isinstance(module, ForestLayer):
             module.gate = "hard"
         elif isinstance(module, AxisForest):
             module.harden()
-    return frozen
+    return frozen.eval()  # last, since a module may work out its splits there
 
 
 def _has_thresholds(module: nn.Module) -> bool:

@@ -27,6 +27,15 @@ def test_one_path_equals_the_saturated_forest_and_leaves_the_model_alone(gate):
     assert_close(found, model(x))
 
 
+def test_one_path_hardens_before_a_model_prepares_for_inference():
+    class Prepared(nn.Sequential):
+        def train(self, mode=True):
+            self.prepared_for = self[0].gate
+            return super().train(mode)
+
+    assert one_path(Prepared(*stack())).prepared_for == "hard"
+
+
 def test_initialize_forests_gives_each_layer_its_own_input():
     model, by_hand, x = stack(), stack(), 50 + torch.randn(20, 5)
     by_hand.load_state_dict(model.state_dict())
