@@ -45,7 +45,7 @@ def summarize_result(metrics: dict[str, Any], scores: dict[str, Any], out: Path 
 def _score(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {_score(part)}" for name, part in value.items() if name not in _TOO_LONG)
-    return np.array2string(np.array(value), max_line_width=80, precision=4, suppress_small=True)
+    return np.array2string(np.array(value), max_line_width=80, precision=4, suppress_small=True, floatmode="fixed")
 
 
 def _target(dataset: Dataset, encoder: Encoder) -> str:
