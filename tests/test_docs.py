@@ -49,6 +49,12 @@ def test_the_readme_leads_to_every_page():
     assert set(pages) - {path for path, _ in links(readme)} == set()
 
 
+def test_the_readmes_figures_are_those_of_the_results():
+    figures = re.findall(r"\*\*\d[^*]*\*\*", prose(ROOT / "README.md"))
+    results = "".join(map(prose, ROOT.glob("docs/performance*.md")))
+    assert figures and [figure for figure in figures if figure not in results] == []
+
+
 def test_the_api_reference_is_up_to_date():
     assert write_api.PAGE.read_text(encoding="utf-8") == write_api.render(), "run python -m docs.write_api"
 
