@@ -14,7 +14,6 @@ RIVALS = {
     "jax": ("jax.jit", "#3b6fb6"),
     "looped": ("jax.jit, looping over blocks", "#9db9e0"),
 }
-BASELINE_COLOUR = "#555555"
 GROUP_HEIGHT = 0.8
 
 
@@ -45,11 +44,14 @@ def draw(rows: dict[str, table.Row], hardware: str) -> Figure:
         offset = (GROUP_HEIGHT - height) / 2 - place * height
         found = {index + offset: speedup for index, row in enumerate(rows.values()) if (speedup := row.speedup(kind))}
         name, colour = RIVALS[kind]
-        drawn = axes.barh(list(found), list(found.values()), height, color=colour, label=f"beside {name}")
-        axes.bar_label(drawn, fmt="%.1fx", padding=3, fontsize=8)
+        leads = [speedup - 1 for speedup in found.values()]
+        drawn = axes.barh(list(found), leads, height, left=1, color=colour, label=f"beside {name}")
+        axes.bar_label(drawn, [f"{speedup:.1f}x" for speedup in found.values()], padding=3, fontsize=8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.margins(x=0.08)
     axes.set_yticks(range(len(rows)), [caption(name) for name in rows])
-    axes.axvline(1, color=BASELINE_COLOUR, linewidth=1, linestyle="--")
-    axes.set_xlabel("times as fast as each rival's best form (dashed: equal)")
+    axes.set_xlabel("times as fast as each rival's best form (logarithmic)")
     axes.set_title(f"One training step, {hardware}", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(axis="y", length=0, labelsize=9)
