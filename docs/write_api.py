@@ -83,12 +83,12 @@ def as_markdown(text: str) -> Iterator[str]:
 
 def signature(name: str, function: Any) -> str:
     definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    constants = inspect.unwrap(function).__globals__
     for node in ast.walk(definition.args):
         if isinstance(node, ast.arg):
             node.annotation = None
-    for node in ast.walk(definition.args):
-        if isinstance(node, ast.Name) and node.id.isupper():  # a constant is shown by its value
-            node.id = repr(inspect.unwrap(function).__globals__[node.id])
+        elif isinstance(node, ast.Name) and isinstance(constants.get(node.id), int | float | str):
+            node.id = repr(constants[node.id])
     arguments = re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(definition.args)).replace("'", '"')
     return f"{name}({arguments})"
 

@@ -59,6 +59,11 @@ def test_the_api_reference_is_up_to_date():
     assert write_api.PAGE.read_text(encoding="utf-8") == write_api.render(), "run python -m docs.write_api"
 
 
+def test_a_default_is_shown_by_its_value_or_else_as_it_is_written():
+    assert write_api.signature("f", nn.NeuralForest.balance_penalty) == "f(x, *, smoothing=0.001)"
+    assert "activation=F.relu," in write_api.signature("f", nn.FastFeedForward.__init__)
+
+
 def test_the_api_reference_refuses_a_public_name_with_no_docstring(monkeypatch):
     monkeypatch.setattr(nn.NeuralForest.leaf_index, "__doc__", None)
     with pytest.raises(ValueError, match="leaf_index is public"):
