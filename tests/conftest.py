@@ -1,5 +1,6 @@
 """Fixtures that run a test on every back end that can run here, and skip the rest visibly."""
 
+import gc
 import os
 from importlib.util import find_spec
 
@@ -22,6 +23,21 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # the workers fill the cores, and pass this on to what they start
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    """The modules and the tests live to the end, and the garbage collector would walk them again and again."""
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports leaks at exit
 
 
 @pytest.fixture(autouse=True)

@@ -57,7 +57,9 @@ endfunction()
 
 # Portable comes first: of an inline function that several objects share, the linker keeps the first copy.
 add_kernels(portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" COMPILES_FOR_X86)
+if(COMPILES_FOR_X86)
   target_compile_definitions(_neuroforest_cpu PRIVATE NF_X86_KERNELS)
   add_kernels(avx2 -mavx2 -mfma)
   add_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
