@@ -19,6 +19,7 @@ from unittest.mock import patch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from benchmarks.table_data import letter
 from neuroforest.cli.run import train
 from neuroforest.models import GrCAN
 from neuroforest.reading.sources import ReadOptions, read_dataset
@@ -29,7 +30,6 @@ from neuroforest.training.recipes import RECIPES
 from neuroforest.training.recipes.grcan import GrCANOptions, GrCANRecipe
 
 RUNS = {"fashion-mnist": 1, "epileptic": 3, "epileptic-by-recording": 3, "iris": 10, "wine": 10, "breast-cancer": 10}
-MODELS = ("paper", "default", "linear")
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -50,7 +50,12 @@ class LinearControl(GrCANRecipe):
         return model(x).softmax(-1)
 
 
+MODELS = {"paper": GrCANRecipe, "default": GrCANRecipe, "linear": LinearControl}
+
+
 def read(folder: Path, name: str) -> Dataset:
+    if name == "letter":
+        return letter(folder)
     if name == "fashion-mnist":
         return read_dataset(folder / name if (folder / name).is_dir() else DEBIAN_FASHION_MNIST)
     if name == "iris":
@@ -71,29 +76,29 @@ def find(folder: Path, pattern: str) -> Path:
     raise ValueError(f"{folder} holds no {pattern}")
 
 
-def run(dataset: Dataset, job: dict[str, Any]) -> dict[str, Any]:
+def run(dataset: Dataset, job: dict[str, Any], recipe: type[GrCANRecipe]) -> dict[str, Any]:
     """The metrics of one run. Its seed also draws the split, unless the data comes with a test set."""
-    seed, is_control = job["seed"], job["model"] == "linear"
+    seed = job["seed"]
     test_size = 3500 if job["data"].startswith("epileptic") else 0.2
     if job["rows"] == "validation":
         if dataset.test is None:
             dataset = dataset.take(split(dataset, test_size, seed)[0])
         dataset, test_size = replace(dataset, test=None), 1 / 8
-    options = GrCANOptions(preset="default" if is_control else job["model"], **job["settings"])
-    with patch.dict(RECIPES, grcan=LinearControl if is_control else GrCANRecipe):
+    options = GrCANOptions(preset="paper" if job["model"] == "paper" else "default", **job["settings"])
+    with patch.dict(RECIPES, grcan=recipe):
         return train(dataset, options, seed=seed, test_size=test_size)[1]
 
 
-def run_once(dataset: Dataset, job: dict[str, Any], results: Path | None) -> dict[str, Any]:
+def run_once(dataset: Dataset, job: dict[str, Any], recipe: type[GrCANRecipe], results: Path | None) -> dict[str, Any]:
     """`run`, unless the file of results has this job already."""
     if results is None:
-        return run(dataset, job)
+        return run(dataset, job, recipe)
     with results.open("a+", encoding="utf-8") as file:
         file.seek(0)
         for record in map(json.loads, file):
             if record["job"] == job:
                 return record["metrics"]
-        metrics = run(dataset, job)
+        metrics = run(dataset, job, recipe)
         print(json.dumps({"job": job, "metrics": metrics}), file=file)
     return metrics
 
@@ -129,7 +134,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", nargs="+", choices=RUNS, default=list(RUNS))
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--runs", type=int, help="seeds per row; by default 1, 3 or 10, by the size of the data")
     parser.add_argument("--set", nargs="+", type=settings_from, default=[], metavar="OPTION=VALUE")
     parser.add_argument("--sweep", type=settings_from, metavar="OPTION=VALUE,VALUE")
@@ -150,7 +155,8 @@ def main(argv: list[str] | None = None) -> None:
     print_row(*["---"] * len(heading))
     for name, model, swept in itertools.product(args.data, args.models, args.sweep or [{}]):
         job = {"data": name, "model": model, "rows": rows, "settings": fixed | swept}
-        runs = [run_once(datasets[name], job | {"seed": seed}, args.results) for seed in range(args.runs or RUNS[name])]
+        seeds = range(args.runs or RUNS[name])
+        runs = [run_once(datasets[name], job | {"seed": seed}, MODELS[model], args.results) for seed in seeds]
         label = " ".join([model, *(f"{option}={value}" for option, value in swept.items())])
         scores = [percent(runs, score) for score in ("unboosted_accuracy", "unboosted_f1", "accuracy", "f1")]
         print_row(name, label, runs[0]["epochs"], len(runs), *scores)

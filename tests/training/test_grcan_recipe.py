@@ -7,7 +7,7 @@ import pytest
 import torch
 from sklearn.datasets import load_iris
 
-from benchmarks import grcan_paper
+from benchmarks import grcan_boosting, grcan_paper
 from neuroforest.cli import main
 from neuroforest.cli.run import train
 from neuroforest.training.data import Dataset, Rows, Task
@@ -15,6 +15,7 @@ from neuroforest.training.predictor import Predictor
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes.grcan import GrCANOptions, GrCANRecipe
 from neuroforest.training.step import make_step
+from tests.training.samples import flats_dataset
 
 SMALL = {"channels": 4, "width": 16, "trees": 4, "depth": 2, "autocast": False}
 
@@ -117,3 +118,26 @@ def test_the_script_groups_eeg_chunks_by_recording(tmp_path):
     dataset = grcan_paper.read(tmp_path, "epileptic-by-recording")
     assert list(dataset.groups) == ["V1.7", "V1", "V1.7", "V1"]
     assert list(dataset.inputs) == ["X1", "X2"]
+
+
+def test_the_study_chooses_rho_on_validation_rows_and_gives_the_rival_as_many_trees():
+    tested = []
+
+    def fake_train(settings, recipe, rows, seed):
+        if rows == "test":
+            tested.append((settings["trees"], settings["boost_modules"], settings.get("rho")))
+        loss = abs(settings.get("rho", 0) - 4)
+        return {"accuracy": 0.9, "log_loss": loss, "unboosted_accuracy": 0.8, "unboosted_log_loss": 1}
+
+    rho, cells = grcan_boosting.compare(fake_train, grcan_boosting.Design({"trees": 2}, heads=4), runs=1)
+    assert (rho, tested) == (4, [(2, 4, 4), (10, 0, None)])
+    assert cells == ["80.00 (1.000)", "90.00 (0.000)", "80.00 (1.000)"]
+
+
+def test_the_study_prints_each_design_and_its_heads_learn(monkeypatch, capsys):
+    monkeypatch.setattr(grcan_boosting, "read", lambda folder, name: flats_dataset(100))
+    monkeypatch.setattr(grcan_boosting, "RHOS", (16,))
+    grcan_boosting.main(["folder", "--data", "letter", "--tiny"])
+    rows = [line[2:-2].split(" | ") for line in capsys.readouterr().out.splitlines()[4:]]
+    assert [row[1] for row in rows] == list(grcan_boosting.STUDIES["letter"].designs)
+    assert all(row[3] != row[4] for row in rows)
