@@ -61,5 +61,7 @@ def test_commands(bench: Bench, contender: str, model: str, command: str, table_
             assert main([*map(str, words), "--device", str(bench.device)]) == 0
 
     train = ("train", table_file, "--model", model, "--epochs", EPOCHS, "--out", tmp_path, "--overwrite")
+    if bench.tiny and model == "forest":
+        train += ("--trees", 2, "--grown-trees", 2, "--folds", 2)
     run(*train)
     bench.once(lambda: run(*train) if command == "train" else run("predict", tmp_path, table_file))

@@ -31,17 +31,24 @@ def ending_with(tail, count=None):
     return tensor
 
 
+@pytest.fixture
+def multiprocessors():
+    """So many that no block loops for long, and so few that the backward's grids are still allowed."""
+    return 8000
+
+
 @pytest.fixture(params=target_names("cpu", "emulator"))
-def kernels(request):
+def kernels(request, multiprocessors):
     if request.param == "cpu":
         with use_backend("cpu"):
             yield request.param
     else:
-        # So many multiprocessors that no block loops for long; only the blocks at each end of a grid run.
-        with emulated_cuda(HOPPER._replace(multiprocessors=8000, edge_blocks=40)), use_backend("cuda"):
+        # Only the blocks at each end of a grid run.
+        with emulated_cuda(HOPPER._replace(multiprocessors=multiprocessors, edge_blocks=40)), use_backend("cuda"):
             yield request.param
 
 
+@pytest.mark.parametrize("multiprocessors", [48_000])
 @pytest.mark.parametrize("gate, features", [("sigmoid", 143), ("hard", 32768)])
 def test_huge_weight(kernels, gate, features):
     case = Case(rows=1, features=features, trees=1, depth=6, gate=gate)
