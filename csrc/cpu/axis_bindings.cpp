@@ -10,6 +10,7 @@
 
 #include "casters.h"
 #include "forest.h"
+#include "grove.h"
 #include "isa.h"
 #include "parallel.h"
 #include "rules.h"
@@ -133,7 +134,7 @@ class AxisRun {
   }
 
   int64_t scratch_elements() const {
-    if (has_few_rows()) return few_rows_axis_scratch(largest_tree_);
+    if (has_few_rows()) return few_rows_axis_scratch(std::max(largest_tree_, kGroveLeaves));
     return all_.tile_rows * (is_hard_ ? hard_axis_lines(all_.sizes) : soft_axis_lines(all_.sizes));
   }
 

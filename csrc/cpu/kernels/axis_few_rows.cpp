@@ -1,18 +1,29 @@
 // The output of soft axis-aligned trees for a few rows, one at a time, with a split in each lane.
 #include "axis_splits.h"
+#include "cpu/grove.h"
 #include "gate_math.h"
 #include "passes.h"
 
 namespace nf::NF_VARIANT {
 namespace {
 
-bool add_tree(const AxisTask<Real>& task, const AxisTree& tree, const Real* x, Real* out) {
-  const int64_t count = tree.end - tree.first, width = task.sizes.width, padded = vectors_for(count) * kLanes;
-  const AxisSplit* splits = task.splits + tree.first;
-  const Real *threshold = task.threshold + tree.first, *sharpness = task.sharpness + tree.first;
-  Real *left = task.scratch, *right = left + padded;
-  Real* reach = right + padded + count + 1;  // of split i at i, and of leaf i at ~i
+// Trees that follow one another and add to the same columns. As one, small trees fill the lanes and share each loop.
+struct Grove : AxisTree {
+  int64_t first_tree, end_tree;
 
+  Grove(const AxisTask<Real>& task, int64_t tree) : AxisTree(task, tree), first_tree(tree), end_tree(tree + 1) {
+    for (; end_tree < task.end_tree; end_tree++) {
+      const AxisTree next(task, end_tree);
+      if (next.column != column || next.end_leaf - first_leaf > kGroveLeaves) break;
+      end = next.end, end_leaf = next.end_leaf;
+    }
+  }
+};
+
+bool find_gates(const AxisTask<Real>& task, const Grove& grove, const Real* x, Real* left, Real* right) {
+  const int64_t count = grove.end - grove.first;
+  const AxisSplit* splits = task.splits + grove.first;
+  const Real *threshold = task.threshold + grove.first, *sharpness = task.sharpness + grove.first;
   for (int64_t i = 0; i < count; i++) {
     if (!can_read(task, splits[i])) return false;
     left[i] = x[splits[i].feature];
@@ -31,27 +42,52 @@ bool add_tree(const AxisTask<Real>& task, const AxisTree& tree, const Real* x, R
       right[at] = 1 - left[at];
     }
   }
+  return true;
+}
 
-  reach[0] = reach[-1] = 1;  // the root is one or the other
+// `reach` gets that of the grove's split i at i, and of its leaf i at ~i.
+bool find_reach(const AxisTask<Real>& task, const Grove& grove, const Real* left, const Real* right, Real* reach) {
+  const int64_t count = grove.end - grove.first, leaves = grove.end_leaf - grove.first_leaf;
+  const int64_t first = grove.first, leaf_shift = grove.first + grove.first_leaf;
+  const AxisSplit* splits = task.splits + first;
+  for (int64_t number = grove.first_tree; number < grove.end_tree; number++) {
+    const AxisTree tree(task, number);
+    reach[tree.first - first] = reach[~(tree.first_leaf - grove.first_leaf)] = 1;  // the root is one or the other
+  }
   for (int64_t i = 0; i < count; i++) {
     const Real arriving = reach[i];
     NF_UNROLL
     for (int side = 0; side < 2; side++) {
-      const int64_t child = splits[i].children[side], is_leaf = child >> 63;
-      const int64_t place = child - tree.first + (is_leaf & (tree.first + tree.first_leaf));
-      if (!is_within(place, ~count, count)) return false;
+      const int64_t child = splits[i].children[side], place = child - first + (child >> 63 & leaf_shift);
+      if (!is_within(place, -leaves, count)) return false;
       reach[place] = arriving * (side ? right : left)[i];
     }
   }
+  return true;
+}
 
-  const Real* leaves = task.leaves + tree.first_leaf * width;
+struct Reversed {
+  static constexpr int of(int lane) { return kLanes - 1 - lane; }
+};
+
+void add_leaves(const Real* leaves, int64_t count, int64_t width, const Real* reach, Real* out) {
+  int64_t first = 0;
+  if (width == 1) {
+    Vec sum{};
+    for (; first + kLanes <= count; first += kLanes) {
+      sum += pick_lanes<Reversed>(load(reach - first - kLanes), Vec{}, kAllLanes) * load(leaves + first);
+    }
+    *out += total(sum);
+  }
   for (int64_t column = 0; column < width; column += kLanes) {
     const FirstLanes lanes(smaller(kLanes, width - column));
+    auto term = [&](int64_t leaf) { return reach[~leaf] * lanes.load(leaves + leaf * width + column); };
     Vec sum{};
-    for (int64_t leaf = 0; leaf <= count; leaf++) sum += reach[~leaf] * lanes.load(leaves + leaf * width + column);
-    lanes.store(out + tree.column + column, lanes.load(out + tree.column + column) + sum);
+    int64_t leaf = first;
+    for (; leaf + 4 <= count; leaf += 4) sum += term(leaf) + term(leaf + 1) + term(leaf + 2) + term(leaf + 3);
+    for (; leaf < count; leaf++) sum += term(leaf);
+    lanes.store(out + column, lanes.load(out + column) + sum);
   }
-  return true;
 }
 
 }  // namespace
@@ -59,11 +95,17 @@ bool add_tree(const AxisTask<Real>& task, const AxisTree& tree, const Real* x, R
 bool axis_few_rows(const AxisTask<Real>& task) {
   const AxisSizes& sizes = task.sizes;
   clear(task.out, sizes.rows * sizes.outputs);
-  for (int64_t number = task.first_tree; number < task.end_tree; number++) {
-    const AxisTree tree(task, number);
+  for (int64_t number = task.first_tree; number < task.end_tree;) {
+    const Grove grove(task, number);
+    const int64_t padded = vectors_for(grove.end - grove.first) * kLanes, leaves = grove.end_leaf - grove.first_leaf;
+    Real *left = task.scratch, *right = left + padded, *reach = right + padded + leaves;
     for (int64_t row = 0; row < sizes.rows; row++) {
-      if (!add_tree(task, tree, task.x + row * sizes.features, task.out + row * sizes.outputs)) return false;
+      if (!find_gates(task, grove, task.x + row * sizes.features, left, right)) return false;
+      if (!find_reach(task, grove, left, right, reach)) return false;
+      Real* out = task.out + row * sizes.outputs + grove.column;
+      add_leaves(task.leaves + grove.first_leaf * sizes.width, leaves, sizes.width, reach, out);
     }
+    number = grove.end_tree;
   }
   return true;
 }

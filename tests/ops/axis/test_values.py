@@ -16,6 +16,7 @@ SHAPES = {
     "usual": {},
     "one row": {"rows": 1},
     "few plain rows": {"rows": 3, "plain": True, "splits": 90, "width": 1},
+    "few rows of several groves": {"rows": 2, "trees": 200, "splits": 1100, "width": 1, "columns": 1},
     "several tiles": {"rows": 300, "width": 1},
     "plain": {"rows": 130, "plain": True, "width": 1, "columns": 1},
     "wide leaves": {"width": 19, "columns": 1},
