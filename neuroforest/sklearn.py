@@ -49,6 +49,7 @@ from neuroforest.training.scoring import Scoring
 __all__ = ["GrCANClassifier", "NDTClassifier", "NeuralForestClassifier", "NeuralForestRegressor"]
 
 EstimatorT = TypeVar("EstimatorT", bound="_Estimator")
+ABSENT_LOGIT = -1000.0  # of a class with no weight: softmax gives exactly 0, and unlike -inf it can be subtracted
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -101,7 +102,7 @@ class _Estimator(BaseEstimator):
         each label; or else the classes' logits, which average 0.
         """
         inputs = self._later_inputs(X)
-        return self._by_output(self.predictor_.predict_raw(inputs), -np.inf)
+        return self._by_output(self.predictor_.predict_raw(inputs), ABSENT_LOGIT)
 
     def explain(self, X: Any) -> np.ndarray:
         """Each column's share of each row's raw prediction: [rows, columns], and a last axis for several outputs.
@@ -115,7 +116,7 @@ class _Estimator(BaseEstimator):
     def baseline_(self) -> Any:
         """The raw prediction that every row's shares start from: about the training rows' mean."""
         with _as_attribute(self):
-            return self._by_output(self.predictor_.baseline.copy(), -np.inf)[()]
+            return self._by_output(self.predictor_.baseline.copy(), ABSENT_LOGIT)[()]
 
     @property
     def feature_importances_(self) -> np.ndarray:

@@ -85,3 +85,11 @@ def test_a_quantile_of_forty_rows_is_calibrated():
         fitted = NeuralForestRegressor(loss="quantile", quantile=0.9, epochs=10, random_state=0).fit(x[:40], y[:40])
         coverages.append((y[40:] <= fitted.predict(x[40:])).mean())
     assert np.mean(coverages) == pytest.approx(0.9, abs=0.06)
+
+
+def test_a_class_with_no_weight_has_a_finite_logit_that_means_never():
+    labels = np.arange(len(X)) % 3
+    fitted = classifier(folds=1).fit(X, labels, sample_weight=labels > 0)
+    raw, baseline = fitted.predict_raw(X[:4]), fitted.baseline_
+    np.testing.assert_allclose(fitted.explain(X[:4]).sum(axis=1), raw - baseline, atol=1e-5)
+    np.testing.assert_allclose(np.exp(raw) / np.exp(raw).sum(axis=1, keepdims=True), fitted.predict_proba(X[:4]), 1e-5)
