@@ -2,7 +2,8 @@
 
     OMP_NUM_THREADS=1 python -m benchmarks.losses DATA_FOLDER [--only concrete] [--tiny]
 
-A quantile's coverage is the share of test targets that are at most their predictions.
+A quantile's coverage is the share of test targets that are at most their predictions. Where targets tie, even the true
+quantile's level only lies between the shares below it and at most it. So those follow, with near misses as ties.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from benchmarks.table_data import tables_in
 from benchmarks.tables import lightgbm, prepared
 from neuroforest.sklearn import NeuralForestRegressor
 
+TIE = 0.01  # of the targets' deviation
 # Our parameters, LightGBM's, and the metric.
 CASES = {
     f"quantile {level}": (
@@ -28,6 +30,12 @@ CASES = {
 } | {"poisson": ({"loss": "poisson"}, {"objective": "poisson"}, metrics.mean_poisson_deviance)}
 
 
+def coverage(targets: np.ndarray, predicted: np.ndarray) -> str:
+    tie = TIE * targets.std()
+    plain, below, at_most = (np.mean(targets <= predicted + shift) for shift in (0, -tie, tie))
+    return f"{plain:.1%} ({below:.1%}, {at_most:.1%})"
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -36,7 +44,11 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     sizes = {"epochs": 2, "grown_trees": 20} if args.tiny else {}
     has_rival = importlib.util.find_spec("lightgbm") and not args.tiny
-    print("| Table | Test rows | Loss | Coverage | Loss over LightGBM's | LightGBM's coverage |\n" + "|---" * 6 + "|")
+    print(
+        "| Table | Test rows | Loss | Coverage (below, at most) | Loss over LightGBM's | Its coverage |\n"
+        + "|---" * 6
+        + "|"
+    )
     for name, table in tables_in(args.folder).items():
         if not table.in_suite or name not in (args.only or [name]) or not (data := table.load()).regression:
             continue
@@ -47,7 +59,7 @@ def main(argv: list[str] | None = None) -> None:
             models = [NeuralForestRegressor(random_state=0, **ours, **sizes).fit(train.inputs, train.targets)]
             models += [lightgbm(train, 0, args.tiny, **theirs)] if has_rival else []
             predicted = [model.predict(test.inputs) for model in models]
-            covered = ["" if case == "poisson" else f"{np.mean(test.targets <= each):.1%}" for each in predicted]
+            covered = ["" if case == "poisson" else coverage(test.targets, each) for each in predicted]
             own, *others = (metric(test.targets, each) for each in predicted)
             rival = f"{own / others[0]:.3f} | {covered[1]}" if others else " | "
             print(f"| {name} | {len(test):,} | {case} | {covered[0]} | {rival} |", flush=True)

@@ -15,6 +15,7 @@ from neuroforest.training.data import Task
 
 SIMD_LANES = 16
 LEAST_SHARE = 1e-6  # keeps a starting value finite where a class or a count never occurs
+LEAST_TAIL_ROWS = 50  # beyond a sample's quantile, for it to have next to no bias
 MOST_LOG_RATE = 30.0  # of a Poisson mean over the targets' mean
 POISSON_DAMPING = 0.7  # Newton's step overshoots where a count is far above its mean
 
@@ -44,8 +45,11 @@ class Objective(ABC):
     def derivatives(self, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Unweighted gradients and curvatures, shaped as `raw`. A leaf's step is -sum(gradient) / sum(curvature)."""
 
-    def correction(self, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        """What to add to a finished model's raw output [width], given that output [B, width] on held-out rows."""
+    def correction(self, raw: Tensor, y: Tensor, weights: Tensor, folds: Tensor | None = None) -> Tensor:
+        """What to add to a finished model's raw output [width], given that output [B, width] on held-out rows.
+
+        With `folds` [B], the model is a mean of members, and each row's output is that of one.
+        """
         return raw.new_zeros(raw.shape[-1])
 
     def errors(self, predictions: Tensor, y: Tensor) -> Tensor:
@@ -136,9 +140,16 @@ class Quantile(Objective):
         slopes = (residuals > 0) * (1 - self.level) - (residuals < 0) * self.level
         return slopes * spread * (1.5 / (self.level * (1 - self.level)) ** 0.5), torch.ones_like(raw)
 
-    def correction(self, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        """A model covers its level on the rows that it has learnt, and too few or too many of the others."""
-        return self.start(y - raw, weights)
+    def correction(self, raw: Tensor, y: Tensor, weights: Tensor, folds: Tensor | None = None) -> Tensor:
+        """A model covers its level on the rows that it has learnt, and too few or too many of the others.
+
+        The members' own offsets cancel in their mean, so with enough rows each is measured alone.
+        """
+        residuals, members = y - raw, [] if folds is None else [folds == fold for fold in folds.unique()]
+        counts = [int(weights[own].count_nonzero()) for own in members]
+        if min(counts, default=0) * min(self.level, 1 - self.level) < LEAST_TAIL_ROWS:
+            return self.start(residuals, weights)
+        return torch.stack([self.start(residuals[own], weights[own]) for own in members]).mean(dim=0)
 
     def errors(self, predictions: Tensor, y: Tensor) -> Tensor:
         return self.losses(predictions, y)

@@ -47,4 +47,4 @@ def fit_mix(outputs: Sequence[Tensor], start: Tensor, rows: Rows, objective: Obj
     if len(outputs) == 2:
         weights = best(torch.stack([shares, 1 - shares], dim=1), (shares - 0.5) / SHARE_DEVIATION)
     mix = Mix(best(gains[:, None] * weights, gains.log() / LOG_GAIN_DEVIATION).tolist(), start)
-    return Mix(mix.weights, start + objective.correction(mix.of(outputs, start), rows.y, rows.weights))
+    return Mix(mix.weights, start + objective.correction(mix.of(outputs, start), rows.y, rows.weights, rows.folds))

@@ -51,6 +51,12 @@ def test_two_classes_take_log_odds_or_a_logit_each():
     torch.testing.assert_close(objective.losses(odds, y), objective.losses(VALUES, y))
 
 
+def test_members_offsets_do_not_widen_the_quantile_of_their_mean():
+    y, folds = torch.linspace(0, 1, 2000)[:, None], torch.arange(2000) % 2
+    raw = 10.0 * (2 * folds[:, None] - 1)
+    assert Quantile(1, 0.9).correction(raw, y, torch.ones(2000), folds).item() == pytest.approx(0.9, abs=0.002)
+
+
 def test_the_correction_makes_a_quantile_cover_its_level():
     objective, raw = Quantile(2, 0.9), VALUES.flip(0)
     covered = (raw + objective.correction(raw, VALUES, torch.ones(ROWS)) >= VALUES).float().mean(dim=0)
