@@ -92,7 +92,8 @@ class TableForests(TableForest):
 
     def forward(self, x: Tensor, members: slice = slice(None)) -> Tensor:
         weight, bias, leaves = (each[members] for each in self._by_member())
-        outputs = [ops.forest(*own) for own in zip(self._features(x, members), weight, bias, leaves)]
+        features, gate = self._features(x, members), self.forest.gate
+        outputs = [ops.forest(*own, gate=gate) for own in zip(features, weight, bias, leaves)]
         return self.start.add(torch.stack(outputs), alpha=self.trees**0.5)
 
     def mean(self, x: Tensor) -> Tensor:
@@ -105,7 +106,7 @@ class TableForests(TableForest):
         assert forest.bias is not None
         weight = forest.weight.view(self.members, -1, forest.in_features)
         logits = (weight @ features.mT).view(*forest.bias.shape, len(x)).permute(2, 0, 1) + forest.bias
-        return self.start.add(ops.forest_from_logits(logits, forest.leaves), alpha=self.trees**0.5)
+        return self.start.add(ops.forest_from_logits(logits, forest.leaves, gate=forest.gate), alpha=self.trees**0.5)
 
     def _by_member(self) -> list[Tensor]:
         return [parameter.unflatten(0, (self.members, self.trees)) for parameter in self.forest.parameters()]

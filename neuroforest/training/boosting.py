@@ -25,6 +25,7 @@ MOST_FEATURES_PER_SPLIT = 64
 LEAST_SHARE = 0.15  # below which a kind of tree is not worth its time at prediction
 SHARPNESS = 60.0  # in ranks, which run from 0 to 1
 FLAG_SHARPNESS = 20.0
+UNTUNED_SHARPNESS = 250.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Booster:
     """Grows trees for each of `members`, on top of `start`. Their first `numbers` features are ranks, the rest 0 or 1.
 
     All stop together: by the loss on the rows that each holds out or, with `given`, that of their mean on those rows.
+    `start` is [C] or, where no rows judge, may be [N, C].
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Booster:
             raise RuntimeError(f"growing trees needs the cpu back end, and {reason}. Or set grown_trees to 0")
         self.objective, self.start, self.numbers = objective, start, numbers
         self.y, self.weights, x = rows.y, member_weights(rows, members).contiguous(), rows.x
+        self.kept_rounds = 0  # of the last run
         self.judges: Tensor | None = None  # for each judged row, its place among all the members' rows
         if given is None:
             assert rows.folds is not None
@@ -88,6 +91,10 @@ class Booster:
             for member in range(len(self.weights))
         ]
 
+    def untuned_trees(self, growth: Growth) -> Trees:
+        """The first member's, nearly as hard as they were grown."""
+        return self._trees(self._run(growth), 0, UNTUNED_SHARPNESS)
+
     def _run(self, growth: Growth) -> _Run:
         from neuroforest.backends.cpu.grower import MOST_GUIDES, GrowthRules, Round, grow_round
 
@@ -102,7 +109,7 @@ class Booster:
             least_hessian=growth.least_rows * (0.15 if isinstance(objective, Classes | Labels) else 1),
             jitter=growth.jitter,
         )
-        raw = self.start.repeat(members, len(self.y), 1)
+        raw = self.start.expand(len(self.y), -1).repeat(members, 1, 1)
         rounds: list[Round] = []
         splits, least, kept, best = 0, math.inf, 0, raw
         while len(rounds) < min(growth.rounds, kept + PATIENCE) and splits < growth.most_splits * members:
@@ -119,10 +126,11 @@ class Booster:
             loss = (objective.losses(outputs, judged.y) @ judged.weights).item()
             if loss < least * (1 - LEAST_PROGRESS) or not (kept and len(judged)):
                 least, kept, best = loss, len(rounds), outputs
+        self.kept_rounds = kept
         nodes, leaves, sizes = (torch.stack(field, dim=1) for field in zip(*rounds[:kept]))
         return _Run(nodes, leaves, sizes, best)
 
-    def _trees(self, run: _Run, member: int) -> Trees:
+    def _trees(self, run: _Run, member: int, sharpness: float = SHARPNESS) -> Trees:
         splits, leaves, sizes = run.splits[member].long(), run.leaves[member], run.sizes[member]
         first_split = sizes.cumsum(dim=0) - sizes
         first_leaf = first_split + torch.arange(len(sizes))
@@ -134,7 +142,7 @@ class Booster:
             renumbered(splits[..., 2:], first_split[:, None, None], first_leaf[:, None, None])[is_split],
             torch.where(sizes > 0, first_split, ~first_leaf),
             self.edges[feature, last_left_bin],
-            torch.where(feature < self.numbers, SHARPNESS, FLAG_SHARPNESS),
+            torch.where(feature < self.numbers, sharpness, FLAG_SHARPNESS),
             leaves[is_leaf],
         )
 

@@ -41,13 +41,16 @@ def joined(features: int, terms: Sequence[tuple[Trees, Tensor | float]], bias: T
 
 
 class GrownForests(nn.Module):
-    """[B, F] or [B, members, F] -> [members, B, C]. Each forest also learns a gain, and a sharpness by feature."""
+    """[B, F] or [B, members, F] -> [members, B, C]. Each forest also learns a gain, and a sharpness by feature.
+
+    `rounds` is how long boosting went on gaining, which tells how much the rows have to teach.
+    """
 
     start: Tensor
 
-    def __init__(self, ranks: Ranks, forests: list[AxisForest], start: Tensor) -> None:
+    def __init__(self, ranks: Ranks, forests: list[AxisForest], start: Tensor, rounds: int) -> None:
         super().__init__()
-        self.ranks, self.forests = ranks, nn.ModuleList(forests)
+        self.ranks, self.forests, self.rounds = ranks, nn.ModuleList(forests), rounds
         self.log_sharpness = nn.Parameter(torch.zeros(len(forests), forests[0].in_features))
         self.log_gain = nn.Parameter(torch.zeros(len(forests)))
         self.register_buffer("start", start.clone())
@@ -71,15 +74,16 @@ class GrownForests(nn.Module):
         return make_optimizer(AdamW, groups, betas=(0.9, 0.99), weight_decay=0.0)
 
     @torch.no_grad()
-    def merged(self, share: float) -> AxisForest:
-        """One forest that gives `share` times the members' mean, without `start`."""
+    def merged(self, share: float, others: Sequence[tuple[Trees, float]] = ()) -> AxisForest:
+        """One forest that gives `share` times the members' mean, without `start`, plus the `others` of `joined`."""
         terms, bias = [], torch.zeros_like(self.start)
         for forest, sharpness, gain in self._members(slice(None)):
             factor = gain * share / len(self.forests)
             children, roots = map(forest.get_buffer, ("child", "roots"))
             terms.append((Trees(forest.feature, children, roots, forest.threshold, sharpness, forest.leaves), factor))
             bias += forest.bias * factor
-        return joined(self.log_sharpness.shape[1], terms, bias)
+        moved = [(Trees(*(field.to(bias.device) for field in trees)), factor) for trees, factor in others]
+        return joined(self.log_sharpness.shape[1], [*terms, *moved], bias)
 
     def _members(self, members: slice) -> list[tuple[AxisForest, Tensor, Tensor]]:
         """Each forest, with its splits' sharpness and the factor on its leaves."""

@@ -15,8 +15,8 @@ from neuroforest.models.mixed_forest import MixedForest, Ranks
 from neuroforest.nn import AxisForest
 from neuroforest.training.boosting import Booster
 from neuroforest.training.data import Rows, Task
-from neuroforest.training.global_state import CPU
-from neuroforest.training.grown import GrownForests
+from neuroforest.training.global_state import CPU, seeded
+from neuroforest.training.grown import GrownForests, Trees
 from neuroforest.training.processes import Processes
 from neuroforest.training.recipes.forest import ForestRecipe
 from neuroforest.training.shares import Mix, fit_mix
@@ -58,10 +58,9 @@ def _grown(recipe: ForestRecipe, model: MixedForest, rows: Rows, validation: Row
     given = sampled(validation, recipe.growing_rows // 4) if validation.folds is None else None
     given = given and replace(given, x=ranks(given.x))
     rows = replace(rows, x=ranks(rows.x))
-    forests = Booster(recipe.objective, start, rows, given, recipe.options.folds, recipe.task.numbers).forests(
-        recipe.growths
-    )
-    return GrownForests(ranks, forests, start) if forests else None
+    booster = Booster(recipe.objective, start, rows, given, recipe.options.folds, recipe.task.numbers)
+    forests = booster.forests(recipe.growths)
+    return GrownForests(ranks, forests, start, booster.kept_rounds) if forests else None
 
 
 class MixingTrainer(Trainer):
@@ -164,8 +163,25 @@ class MixingTrainer(Trainer):
         model.oblique.forest.leaves.mul_(mix.weights[0])
         model.oblique.start.copy_(mix.offset)
         if isinstance(grown := dict(self.model).get("grown"), GrownForests):
-            model.ranks, model.axis = grown.ranks, grown.merged(mix.weights[1])
+            residual = self.processes.leaders(self._residual_trees(grown, mix) if self.processes.leads else [])
+            model.ranks, model.axis = grown.ranks, grown.merged(mix.weights[1], residual)
         return model.to(self.processes.device)
+
+    def _residual_trees(self, grown: GrownForests, mix: Mix) -> list[tuple[Trees, float]]:
+        """Trees for what the members got wrong on the rows that they held out, with their factor.
+
+        They stand for what those rows would have taught, which gains most of what training again on all rows does.
+        """
+        recipe, judged = self.recipe, self.judged
+        if judged.folds is None or not len(judged) or not recipe.residual_share:
+            return []
+        own = judged.x[torch.arange(len(judged)), judged.folds] if judged.x.dim() == 3 else judged.x
+        ranks = grown.ranks(own.to(self.processes.device)).cpu()
+        rows = replace(judged, x=ranks, folds=torch.full_like(judged.folds, -1))
+        outputs = mix.of([self.progress.best_outputs[name] for name in self.model], self.start)
+        with seeded(self.seed, CPU):
+            booster = Booster(recipe.objective, outputs, rows, None, 1, recipe.task.numbers)
+            return [(booster.untuned_trees(recipe.residual_growth(grown.rounds)), recipe.residual_share)]
 
     def _mix(self, outputs: list[Tensor]) -> Mix:
         return fit_mix(outputs, self.start, self.judged, self.recipe.objective)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
+from neuroforest.models.mixed_forest import TableForests
 from neuroforest.training import fit as fitting
 from neuroforest.training.data import Dataset, Rows, Task
 from neuroforest.training.objectives import SquaredError
@@ -46,6 +47,24 @@ def test_the_joined_model_is_the_mix_that_was_validated_with_or_without_gradient
     by_fours = torch.cat([predictor.outputs(x) for x in rows.x.split(4)])
     for outputs in (predictor.outputs(rows.x), predictor.model(rows.x), by_fours):
         assert (outputs - rows.y).square().mean().item() == pytest.approx(least_error(predictor), rel=1e-4)
+
+
+def test_residual_trees_teach_the_model_what_its_members_held_out(monkeypatch):
+    options, test = quick(folds=2, validation=0.5, grown_trees=60, epochs=2), steps(1000, seed=1)
+    taught = fit(steps(200, seed=0), options)
+    monkeypatch.setattr(ForestRecipe, "residual_share", 0.0)
+    plain = fit(steps(200, seed=0), options)
+    assert taught.history == plain.history
+    errors = [np.square(each.predict(test.inputs) - test.targets).mean() for each in (taught, plain)]
+    assert errors[0] < 0.97 * errors[1]
+
+
+@pytest.mark.parametrize("rows", [2, 20])
+def test_the_oblique_members_follow_their_forests_gate(rows):
+    torch.manual_seed(0)
+    forests = TableForests(3, 1, members=1, numbers=3, trees=4, depth=2, ramps=2, noise=0)
+    forests.forest.gate, x = "hard", torch.randn(rows, 3)
+    torch.testing.assert_close(forests.mean(x), forests.forest(x))
 
 
 def test_no_fold_learns_the_rows_that_it_holds_out_or_their_copies():

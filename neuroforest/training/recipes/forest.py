@@ -25,6 +25,7 @@ BATCH_SIZE = 256
 STEPS, MOST_STEPS = 400, 4000
 TUNING_WORK = 8_000_000  # steps times splits
 MOST_SPLITS = 150_000  # of one kind of grown tree, over all folds
+SPLITS_A_ROW = 100  # which takes that down to half for a small table
 
 
 @dataclass(kw_only=True)
@@ -67,6 +68,9 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
         effort *= 1.875 if width > FEW_OUTPUTS else 1  # and these get larger forests
         is_large = width > FEW_OUTPUTS or rows > MOST_BAGGED_ROWS
         epochs = min(100, math.ceil(min(STEPS * effort, MOST_STEPS) * min(batch_size, BATCH_SIZE) / rows))
+        # Values and several classes tell more than two classes do, and with many rows a feature bear higher rates.
+        is_telling = (self.task.regression or width > 1) and not is_large
+        pace = min(max(rows / (60 * self.task.shape[0]), 1), 3) ** 0.5 if is_telling else 1
         # With many outputs the error wanders until the learning rate falls, and most of the gain comes then.
         stops_early = will_stop and not given.epochs and width <= FEW_OUTPUTS
         return {
@@ -75,7 +79,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
             "batch_size": batch_size,
             "epochs": epochs,
             "patience": epochs if stops_early else 0,  # only parts that overfit then end the run
-            "learning_rate": 0.3 / math.sqrt(self.task.shape[0]),
+            "learning_rate": pace * self._plain_rate,
             "autocast": False,
             "trees": 48 if folds == 1 else 32 if is_large else 16,
             "depth": 6 if is_large else 5,
@@ -85,12 +89,19 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
         }
 
     @property
+    def _plain_rate(self) -> float:
+        return 0.3 / math.sqrt(self.task.shape[0])
+
+    @property
     def growths(self) -> list[Growth]:
         """Shallow trees suit sums of effects, and deep ones with coarse thresholds suit neighbourhoods."""
         rounds, depth, width = self.options.grown_trees, self.options.grown_depth, self.objective.width
+        rows = self.task.rows
         # Fewer, larger steps where each costs more. A leaf for all classes at once serves each less well.
-        pace = min(max(1, self.task.rows / 10_000) ** 0.5, 2) * (1 if width == 1 or self.task.regression else 2)
-        most_splits = max(MOST_SPLITS // self.options.folds, 2**depth)
+        pace = min(max(1, rows / 10_000) ** 0.5, 2)
+        pace *= 1 if width == 1 or self.task.regression else 1.4 if width <= FEW_OUTPUTS else 2
+        most_splits = min(max(SPLITS_A_ROW * rows, MOST_SPLITS // 2), MOST_SPLITS)  # each slows a prediction
+        most_splits = max(most_splits // self.options.folds, 2**depth)
         shallow = Growth(
             rounds - rounds // 3,
             most_splits,
@@ -98,7 +109,7 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
             feature_share=0.4,
             candidates=32,
             row_share=0.7,
-            rate=0.07 * pace,
+            rate=0.07 * pace * min(max(rows / 5000, 0.4), 1) ** 0.5,
             least_rows=2,
             jitter=0,
         )
@@ -110,12 +121,26 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
             candidates=12,
             row_share=0.9,
             rate=0.06 * pace,
-            least_rows=max(1.5, min(self.task.rows, self.growing_rows) / 5000),
+            least_rows=max(1.5, min(rows, self.growing_rows) / 5000),
             jitter=3,
         )
         if width > FEW_OUTPUTS:  # a shallow tree has too few leaves
             return [replace(deep, rounds=rounds)]
         return [shallow, deep] if deep.rounds else [shallow]
+
+    def residual_growth(self, rounds: int) -> Growth:
+        """Of the trees for the held-out rows' residuals, after the last of `growths` has kept so many rounds."""
+        last, depth = self.growths[-1], math.ceil(0.75 * self.options.grown_depth)
+        return replace(
+            last, rounds=rounds, most_splits=last.most_splits // 2, depth=depth, candidates=32, rate=0.6 * last.rate
+        )
+
+    @property
+    def residual_share(self) -> float:
+        """The factor on those trees. They need a residual for every row, and would undo a quantile's calibration."""
+        options = self.options
+        holds_all_out = options.folds * options.validation > 0.99
+        return 1.5 / max(options.folds, FOLDS) if holds_all_out and self.task.loss != "quantile" else 0.0
 
     @property
     def growing_rows(self) -> int:
@@ -140,11 +165,12 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
 
     def optimizers(self, model: Any) -> list[Optimizer]:
         """One for each part that the model has."""
-        pace = self.options.learning_rate / self.defaults(self.options)["learning_rate"]  # the others keep in step
+        pace = self.options.learning_rate / self._plain_rate  # the others keep in step
+        tuning_pace = self.options.learning_rate / self.defaults(self.options)["learning_rate"]
         leaves = 0.01 * (1 if self.task.regression else self.task.outputs) ** 0.75
         rates = {"leaves": pace * leaves, "warp": pace * 0.01, "scale": pace * 0.02}
         first = oblique.oblique_optimizer(model.oblique, self.options, **rates)
-        return [first, model.grown.optimizer(pace)] if hasattr(model, "grown") else [first]
+        return [first, model.grown.optimizer(tuning_pace)] if hasattr(model, "grown") else [first]
 
     def loss(self, model: nn.Module, batch: Rows, phase: int) -> Tensor:
         """`model` is one part."""
