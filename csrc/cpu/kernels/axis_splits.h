@@ -68,7 +68,10 @@ NF_INLINE bool goes_left(const AxisTask<Real>& task, const AxisSplit& split, Rea
 NF_INLINE IntVec goes_left(const AxisTask<Real>& task, const AxisSplit& split, Real threshold, Vec values) {
   IntVec left = values <= threshold;
   if (split.categories >= 0) {
-    for (int lane = 0; lane < kLanes; lane++) left[lane] = -is_listed(task.categories + split.categories, values[lane]);
+    const uint32_t* set = task.categories + split.categories;
+    Integer listed[kLanes];  // clang would store and load the whole vector again for each lane
+    for (int lane = 0; lane < kLanes; lane++) listed[lane] = -is_listed(set, values[lane]);
+    std::memcpy(&left, listed, sizeof(left));
   }
   return split.gap_left ? left | (values != values) : left;
 }
