@@ -20,10 +20,10 @@ PRESETS = ("default", "paper")
 DEFAULT_BALANCE = 0.3
 
 
-class _Descent(NamedTuple):
+class Descent(NamedTuple):
     rows: Tensor  # the input of the target networks, in the batch's order
     leaves: Tensor  # [B]
-    conditions: list[Tensor]  # [B] per level
+    conditions: list[Tensor]  # [B, outputs] per level, of which the first decides
     nodes: list[Tensor]  # [B] per level, counted from the left of that level
 
 
@@ -113,15 +113,14 @@ class NeuralDecisionTree(nn.Module):
         check_shape("labels", labels, batch, "[...]")
         labels = labels.reshape(-1)
         descent = self._descend(rows, detour=not self.training)
-        logits = self._logits(descent)
-        logits = widened(logits)
+        logits = widened(self._logits(descent))
+        errors = self._errors(descent, logits, labels)
         if weights is None:
-            error = F.cross_entropy(logits, labels)
+            error = errors.mean()
         else:
             check_shape("weights", weights, batch, "[...]")
             weights = weights.reshape(-1).to(logits.dtype)
-            error = (F.cross_entropy(logits, labels, reduction="none") * weights).sum()
-            error = error / weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)
+            error = (errors * weights).sum() / weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)
         if self.depth == 0:
             return error
         return error - self.gain_weight * self._gains(descent, labels, weights, logits.dtype).sum()
@@ -156,16 +155,17 @@ class NeuralDecisionTree(nn.Module):
             rows = rows.to(autocast)  # once, not at every level
         return rows.reshape(-1, self.in_features), rows.shape[:-1]
 
-    def _descend(self, rows: Tensor, detour: bool) -> _Descent:
+    def _descend(self, rows: Tensor, detour: bool) -> Descent:
         node = rows.new_zeros(rows.shape[0], dtype=torch.int64)
         conditions, nodes = [], []
         for above, networks in enumerate(self.conditions):
             part = ops.partition(node, 2**above)
             if above == 0:
-                condition = networks(rows, part).squeeze(1)
+                outputs = networks(rows, part)
             else:
-                condition = ops.join_batch(networks(ops.sub_batch(rows, part), part), part).squeeze(1)
-            conditions.append(condition)
+                outputs = ops.join_batch(networks(ops.sub_batch(rows, part), part), part)
+            condition = outputs[:, 0]
+            conditions.append(outputs)
             nodes.append(node)
             if self.preset == "paper" and torch.is_grad_enabled():
                 own_indicator = ops.dirac(condition).sum(-1).to(rows.dtype)  # exactly 1, with a gradient
@@ -173,7 +173,7 @@ class NeuralDecisionTree(nn.Module):
             node = torch.add(condition <= 0, node, alpha=2)
             if detour:
                 node = self._avoid_unvisited(node, above + 1)
-        return _Descent(rows, node, conditions, nodes)
+        return Descent(rows, node, conditions, nodes)
 
     def _avoid_unvisited(self, node: Tensor, level: int) -> Tensor:
         """Swap a subtree that training never reached for its sibling, if training reached that."""
@@ -181,16 +181,19 @@ class NeuralDecisionTree(nn.Module):
         sibling = node ^ 1
         return torch.where(seen[sibling] & ~seen[node], sibling, node)
 
-    def _logits(self, descent: _Descent) -> Tensor:
+    def _logits(self, descent: Descent) -> Tensor:
         # torch.func forbids writing to a buffer.
         if self.training and not in_func_transform():
             self.visited.index_fill_(0, descent.leaves, True)
         part = ops.partition(descent.leaves, 2**self.depth)
         return ops.join_batch(self.targets(ops.sub_batch(descent.rows, part), part), part)
 
-    def _gains(self, descent: _Descent, labels: Tensor, weights: Tensor | None, dtype: torch.dtype) -> Tensor:
+    def _errors(self, descent: Descent, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(logits, labels, reduction="none")
+
+    def _gains(self, descent: Descent, labels: Tensor, weights: Tensor | None, dtype: torch.dtype) -> Tensor:
         """Every inner node's gain, breadth-first, from one call for all levels."""
-        conditions = torch.stack(descent.conditions).to(dtype)
+        conditions = torch.stack(descent.conditions)[..., 0].to(dtype)
         if self.preset == "paper":
             sides = ops.dirac(conditions)
         else:

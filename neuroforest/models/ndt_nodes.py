@@ -28,6 +28,8 @@ def reset_all(module: nn.Module) -> None:
 class NodeMLPs(nn.Module):
     """One MLP per node, all run at once on the grouped kernels."""
 
+    layers: Any  # a ModuleList, which cannot say what it holds
+
     def __init__(self, count: int, sizes: Sequence[int], activation: nn.Module, dropout: float, **factory: Any) -> None:
         super().__init__()
         self.layers = nn.ModuleList(GroupedLinear(*pair, groups=count, **factory) for pair in pairwise(sizes))

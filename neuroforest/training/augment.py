@@ -12,6 +12,11 @@ _SAMPLE_ROWS = 2000
 _SIDE_PER_PIXEL_SHIFTED = 14  # images of 28 or 32 pixels move by up to 2, and tiny ones not at all
 
 
+def augmented(x: Tensor, *, flip: bool, shift: bool) -> Tensor:
+    x = flip_at_random(x) if flip else x
+    return shift_at_random(x) if shift else x
+
+
 def flip_at_random(x: Tensor) -> Tensor:
     """Mirror half of the images [B, C, H, W], or negate half of the signals [B, C, L]."""
     chosen = torch.rand(len(x), *[1] * (x.dim() - 1), device=x.device) < 0.5
@@ -22,13 +27,11 @@ def shift_at_random(x: Tensor) -> Tensor:
     """Move each image by a few pixels, filling with zeros, or roll each signal by any amount."""
     if x.dim() == 3:
         return _rolled(x, torch.randint(x.shape[-1], (len(x),), device=x.device))
-    for _ in ("columns", "rows"):
-        size = x.shape[-1]
-        most = size // _SIDE_PER_PIXEL_SHIFTED
-        starts = torch.randint(2 * most + 1, (len(x), 1, 1, 1), device=x.device)
-        index = starts + torch.arange(size, device=x.device)
-        x = F.pad(x, (most, most)).gather(-1, index.expand(x.shape)).mT
-    return x
+    height, width = x.shape[2:]
+    across, down = width // _SIDE_PER_PIXEL_SHIFTED, height // _SIDE_PER_PIXEL_SHIFTED
+    left, top = (torch.randint(2 * most + 1, (len(x),), device=x.device) for most in (across, down))
+    windows = F.pad(x, (across, across, down, down)).unfold(2, height, 1).unfold(3, width, 1)
+    return windows[torch.arange(len(x), device=x.device), :, top, left]
 
 
 def labels_survive_flips(rows: Rows) -> bool:

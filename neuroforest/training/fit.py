@@ -84,7 +84,7 @@ def fit(
             rows, validation = rows.placed(device), validation.placed(device)
             if model is None:
                 recipe.adapt(rows)
-                model = recipe.build().to(device)
+                model = recipe.build_for_training().to(device)
                 recipe.initialize(model, rows)
         trainer_type = MixingTrainer if isinstance(recipe, ForestRecipe) else Trainer
         trainer = trainer_type(recipe, model, rows, validation, seed, processes, scorer)

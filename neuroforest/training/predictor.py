@@ -26,10 +26,11 @@ from neuroforest.training.global_state import CPU, plain_torch, seeded, without_
 from neuroforest.training.processes import choose_device
 from neuroforest.training.recipes import RECIPES
 from neuroforest.training.recipes.base import Recipe
+from neuroforest.training.recipes.ndt import UNSHARED
 from neuroforest.training.saved_checks import build_for, check_encoder
 
 FORMAT = "neuroforest-model"
-VERSION = 3
+VERSION = 4
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 ROWS_ENCODED_AT_ONCE = 65_536
@@ -207,6 +208,12 @@ def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
     return {**saved, "version": 2, "layout": layout}
 
 
+def _from_version_3(saved: dict[str, Any]) -> dict[str, Any]:
+    """Options that came later get the values that say how these were trained."""
+    later: dict[str, Any] = {"ndt": UNSHARED, "grcan": {"calibration": 0.0}}
+    return {**saved, "version": 4, "options": {**later.get(saved["model"], {}), **saved["options"]}}
+
+
 @plain_torch()
 def _decode(saved: Any, weights: bytes, device: torch.device, source: Path) -> Predictor:
     """The reverse of `_encode`. `source` is for the messages."""
@@ -219,6 +226,7 @@ def _decode(saved: Any, weights: bytes, device: torch.device, source: Path) -> P
         raise ValueError(f"{source / WEIGHTS_FILE} is cut short, damaged or from another model")
     try:
         saved = _from_version_1(saved) if saved["version"] == 1 else saved
+        saved = _from_version_3(saved) if saved["version"] < 4 else saved
         is_one_forest = saved["model"] == "forest" and "folds" not in saved["options"]  # up to version 2
         recipe_type = RECIPES["oblique" if is_one_forest else saved["model"]]
         task = Task(**{**saved["task"], "shape": tuple(saved["task"]["shape"])})

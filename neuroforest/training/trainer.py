@@ -109,7 +109,7 @@ class Trainer:
         self.progress.best_state = {name: value.clone() for name, value in self.model.state_dict().items()}
 
     def _finished_model(self) -> nn.Module:
-        return self.model
+        return self.recipe.trained(self.model)
 
     def _run_epoch(self, order: Tensor, bar: tqdm) -> None:
         entry = {"loss": self._train(order, bar)}

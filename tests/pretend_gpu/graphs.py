@@ -3,7 +3,7 @@
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from tests.pretend_gpu.placement import CPU, tensors_in
+from tests.pretend_gpu.placement import tensors_in
 
 
 class Graph:
@@ -46,7 +46,7 @@ class Execution(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs, thread = kwargs or {}, self.host.thread
-        if torch.Tag.nondeterministic_seeded in op.tags and thread.running_on != CPU:
+        if torch.Tag.nondeterministic_seeded in op.tags and thread.running_on.type == "cuda":
             kwargs = {**kwargs, "generator": self.host.generator(thread.running_on)}
             if "generator" not in [argument.name for argument in op._schema.arguments]:
                 op = getattr(op.overloadpacket, "low_generator" if op._overloadname == "low" else "generator")

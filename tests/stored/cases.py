@@ -71,6 +71,7 @@ MODULES = {  # how to build each, and the shape of a row
     "grouped": (lambda: nn.GroupedLinear(5, 3, groups=2), [5]),
     "table-forest": (lambda: models.TableForest(5, 3, numbers=3, **FOREST), [5]),
     "ndt": (lambda: models.NeuralDecisionTree(5, 3, condition=(3,), target=(3,)), [5]),
+    "ndt-shared": (lambda: models.SharedDecisionTree(5, 3, condition=(3,), target=(3,), own=(0, 1)), [5]),
     "ndt-modules": (lambda: models.NeuralDecisionTree(5, 3, condition=torch.nn.Linear(5, 1), target=(3,)), [5]),
     "grcan-signals": (lambda: models.GrCAN((2, 8), 3, **GRCAN, preset="paper"), [2, 8]),
     "grcan-images": (lambda: models.GrCAN((1, 4, 4), 3, **GRCAN), [1, 4, 4]),

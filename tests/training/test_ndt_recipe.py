@@ -2,13 +2,18 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_digits
+from sklearn.metrics import log_loss
 
 from neuroforest.cli import main
+from neuroforest.sklearn import NDTClassifier
 from neuroforest.training.data import Task
+from neuroforest.training.predictor import Predictor
 from neuroforest.training.recipes.ndt import NDTOptions, NDTRecipe
 from tests.reading.image_files import write_cifar, write_idx
 
@@ -63,3 +68,32 @@ def test_the_paper_preset_has_the_papers_networks(shape, classes, condition, tar
 def test_augmenting_a_table_is_refused():
     with pytest.raises(ValueError, match="not images"):
         NDTRecipe(NDTOptions(augment=True), Task("table", (4,), 2, 100))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"preset": "paper", "share": True}, "shares no weights"),
+        ({"preset": "paper", "teaching": 0.5}, "need shared weights"),
+        ({"share": False, "own": 1.0}, "need shared weights"),
+    ],
+)
+def test_sharing_options_that_would_do_nothing_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        NDTRecipe(NDTOptions(**options), Task("table", (4,), 2, 100))
+
+
+def test_sharing_keeps_a_deep_tree_from_starving_and_leaves_a_plain_tree():
+    x, y = load_digits(return_X_y=True)
+    settings = {"depth": 4, "epochs": 8, "random_state": 0, "device": "cpu"}
+    shared, alone = (NDTClassifier(**settings, share=share).fit(x[:900], y[:900]) for share in (None, False))
+    assert log_loss(y[900:], shared.predict_proba(x[900:])) < 0.75 * log_loss(y[900:], alone.predict_proba(x[900:]))
+    shapes = [
+        {name: each.shape for name, each in fitted.predictor_.model.state_dict().items()} for fitted in (shared, alone)
+    ]
+    assert shapes[0] == shapes[1]
+
+
+def test_a_model_from_before_sharing_says_that_it_shared_nothing():
+    options = Predictor.load(Path(__file__).parent / "saved" / "v1-ndt-images").recipe.options
+    assert not (options.share or options.teaching or options.flip or options.weight_decay)

@@ -61,6 +61,10 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
     def build(self) -> ModelT:
         """A new model on the CPU, from `self.options` and `self.task` alone: loading calls this too."""
 
+    def build_for_training(self) -> ModelT:
+        """The model to train, if that takes another form than `build`'s. `trained` must then turn it into that."""
+        return self.build()
+
     def initialize(self, model: ModelT, rows: Rows) -> None:
         """Set starting values that depend on the training rows. Runs without gradients."""
 
@@ -87,6 +91,10 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
 
     def before_epoch(self, model: ModelT, epoch: int) -> None:
         """Runs before each epoch, counted from 0. Change buffers in place, so that a graph sees it."""
+
+    def trained(self, model: ModelT) -> ModelT:
+        """The model to keep, in `build`'s form."""
+        return model
 
     def finish(self, model: ModelT, rows: Rows) -> None:
         """Runs once on the model that is kept, with the training rows."""

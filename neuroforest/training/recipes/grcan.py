@@ -131,9 +131,7 @@ class GrCANRecipe(Recipe[GrCANOptions, GrCAN]):
         return warm_cosine(progress) if self.options.cosine else 1.0
 
     def augment(self, x: Tensor) -> Tensor:
-        if self.options.flip:
-            x = augment.flip_at_random(x)
-        return augment.shift_at_random(x) if self.options.shift else x
+        return augment.augmented(x, flip=self.options.flip, shift=self.options.shift)
 
     def loss(self, model: GrCAN, batch: Rows, phase: int) -> Tensor:
         if phase == 0:
