@@ -26,7 +26,6 @@ from neuroforest.training.global_state import CPU, plain_torch, seeded, without_
 from neuroforest.training.processes import choose_device
 from neuroforest.training.recipes import RECIPES
 from neuroforest.training.recipes.base import Recipe
-from neuroforest.training.recipes.ndt import UNSHARED
 from neuroforest.training.saved_checks import build_for, check_encoder
 
 FORMAT = "neuroforest-model"
@@ -209,9 +208,7 @@ def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_3(saved: dict[str, Any]) -> dict[str, Any]:
-    """Options that came later get the values that say how these were trained."""
-    later: dict[str, Any] = {"ndt": UNSHARED, "grcan": {"calibration": 0.0}}
-    return {**saved, "version": 4, "options": {**later.get(saved["model"], {}), **saved["options"]}}
+    return {**saved, "version": 4, "options": {**RECIPES[saved["model"]].former_values, **saved["options"]}}
 
 
 @plain_torch()

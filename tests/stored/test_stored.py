@@ -44,6 +44,7 @@ def test_a_pickled_estimator_gives_the_predictions_it_gave_and_pickles_again(rel
     for estimator in (stored, pickle.loads(pickle.dumps(stored))):
         assert_same(estimator_outputs(name, estimator), expected)
         assert estimator.predictor_.recipe.options.epochs == estimator.get_params()["epochs"] == 2
+        assert estimator.predictor_.recipe.options == Predictor.load(release / name, "cpu").recipe.options
         if labels := OUTPUTS[release]["predicted"].get(name):
             assert estimator.predict(later_rows(name)).tolist() == labels
 

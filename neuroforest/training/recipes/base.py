@@ -32,6 +32,7 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
     options_type: ClassVar[type[Options]]
     kinds: ClassVar[tuple[Kind, ...]] = ("table",)  # other inputs arrive flattened, as a table
     regresses: ClassVar[bool] = False  # it trains on `self.objective`, and so takes several labels too
+    former_values: ClassVar[dict[str, Any]] = {}  # of options that came later: how the models before them were trained
 
     def __init__(self, options: OptionsT, task: Task) -> None:
         self.task = task
@@ -42,6 +43,12 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
             if given.validation is not None:
                 raise ValueError("patience stops by the validation error, so validation must be above 0")
             self.options = replace(self.options, validation=0.1)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1.0 pickled recipes whole."""
+        vars(self).update(state)
+        for name, value in self.former_values.items():
+            vars(self.options).setdefault(name, value)
 
     @cached_property
     def objective(self) -> Objective:

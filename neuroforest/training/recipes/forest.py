@@ -47,8 +47,8 @@ class ForestRecipe(Recipe[ForestOptions, Any]):
     regresses = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Release 0.1.0 pickled recipes whole, and this name then meant the oblique forest."""
-        vars(self).update(state)
+        """In release 0.1.0 this name meant the oblique forest."""
+        super().__setstate__(state)
         if "folds" not in vars(self.options):
             vars(self)["options"] = oblique.ObliqueOptions(**vars(self.options))
             self.__class__ = oblique.ObliqueRecipe  # type: ignore[assignment]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -83,6 +83,7 @@ class GrCANRecipe(Recipe[GrCANOptions, GrCAN]):
     name = "grcan"
     options_type = GrCANOptions
     kinds = ("table", "signal", "image")
+    former_values: ClassVar[dict[str, Any]] = {"calibration": 0.0}
 
     def defaults(self, given: GrCANOptions) -> dict[str, Any]:
         task = self.task

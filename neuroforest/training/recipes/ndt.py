@@ -52,6 +52,7 @@ class NDTRecipe(Recipe[NDTOptions, NeuralDecisionTree]):
     name = "ndt"
     options_type = NDTOptions
     kinds = ("table", "image")
+    former_values = UNSHARED
 
     def defaults(self, given: NDTOptions) -> dict[str, Any]:
         task, is_image = self.task, self.task.kind == "image"
