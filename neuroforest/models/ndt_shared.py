@@ -94,12 +94,12 @@ class SharedDecisionTree(NeuralDecisionTree):
             self.in_features,
             self.out_features,
             depth=self.depth,
-            features=copy.deepcopy(self.features),
             gain_weight=self.gain_weight,
             balance=self.balance,
             device="meta",
             **self._sizes,
-        )
+        ).train(self.training)
+        tree.features = copy.deepcopy(self.features)  # whose parts may be in modes of their own
         levels: list[Any] = [*tree.conditions, tree.targets]
         for shared, plain in zip([*self.conditions, self.targets], levels):
             first, *later = shared.plain_layers()
@@ -108,7 +108,7 @@ class SharedDecisionTree(NeuralDecisionTree):
                 layer.weight = nn.Parameter(weight.expand(layer.weight.shape).clone())
                 layer.bias = nn.Parameter(bias.expand(layer.bias.shape).clone())
         tree.visited = self.visited.clone()
-        return tree.train(self.training)
+        return tree
 
     def _rows(self, x: Tensor) -> tuple[Tensor, torch.Size]:
         rows, batch = super()._rows(x)

@@ -88,6 +88,13 @@ def test_training_the_folded_tree_leaves_the_shared_one_alone():
     assert_close(model(x), before)
 
 
+def test_folding_leaves_frozen_features_frozen():
+    model, x = SharedDecisionTree(6, 3, **SMALL, features=nn.BatchNorm1d(6).eval()), 5 + torch.randn(9, 6)
+    folded = model.folded()
+    assert folded.training and not folded.features.training
+    assert_close(folded(x), model(x))
+
+
 def test_constant_inputs_are_only_centred():
     model = SharedDecisionTree(6, 3, **SMALL)
     model.initialize_from(torch.full((5, 6), 2.0))
