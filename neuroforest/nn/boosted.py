@@ -128,6 +128,8 @@ class BoostedForest(nn.Module):
         shares = scores.new_ones(len(scores)) if weights is None else weights.flatten().to(scores)
         if not shares.sum() > 0:
             raise ValueError("calibrate needs at least one row with a weight above 0")
+        if not (scores.isfinite().all() and shares.isfinite().all() and (shares >= 0).all()):
+            raise ValueError("calibrate needs rows whose scores are finite, and finite weights of at least 0")
         shares = shares / shares.sum()
         doubt = 1 / (1 / shares.square().sum() + 2)  # unequal weights are worth fewer rows
         labels = torch.where(F.one_hot(target.flatten(), classes).bool(), 1 - doubt, doubt / max(classes - 1, 1))

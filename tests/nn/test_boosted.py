@@ -173,3 +173,13 @@ def test_bad_settings_are_named(settings):
 def test_shapes_that_would_broadcast_are_refused(name, target_shape, weights_shape):
     with pytest.raises(ValueError, match=name):
         used_forest().loss(torch.randn(9, 5), torch.zeros(target_shape).long(), torch.ones(weights_shape))
+
+
+@pytest.mark.parametrize(("value", "weight"), [(torch.nan, 1.0), (0.0, torch.inf), (0.0, -1.0)])
+def test_calibrating_on_a_bad_row_is_refused_and_keeps_the_temperature(value, weight):
+    model, x, weights = BoostedForest(4, 3, trees=2, depth=2), torch.randn(9, 4), torch.ones(9)
+    model.temperature.fill_(2)
+    x[0, 0], weights[0] = value, weight
+    with pytest.raises(ValueError, match="finite"):
+        model.calibrate(x, torch.randint(3, (9,)), weights)
+    assert model.temperature == 2
