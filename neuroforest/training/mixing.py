@@ -97,8 +97,7 @@ class MixingTrainer(Trainer):
         """The grown trees train on unless the first two checks have found them no better than as grown."""
         if "grown" not in self.model or not (len(self.validation) and self.progress.history):
             return "grown" in self.model
-        kept_epoch = self.progress.history[self.progress.best_epoch - 1]["grown_epoch"]
-        return kept_epoch > 0 or self.epochs_done < 2 * self._epochs_between_checks
+        return self.progress.best["grown_epoch"] > 0 or self.epochs_done < 2 * self._epochs_between_checks
 
     @property
     def _oblique_overfits(self) -> bool:
@@ -141,7 +140,7 @@ class MixingTrainer(Trainer):
                 mixed = self._mix(outputs).of(outputs, self.start)
                 candidates.append((self._scores([(self.recipe.objective.link(mixed), self.judged.y)]), chosen))
         scores, self.chosen = min(candidates, key=lambda candidate: candidate[0]["validation_error"])
-        best = self.progress.history[self.progress.best_epoch - 1] if self.progress.history else {}
+        best = self.progress.best
         sources = {name: epoch if name in self.chosen else best.get(f"{name}_epoch", 0) for name in self.model}
         objective, judged = self.recipe.objective, self.judged
         alone = objective.errors(objective.link(new["oblique"]), judged.y) @ judged.weights / judged.weights.sum()

@@ -33,6 +33,11 @@ class Progress:
     def best_epoch(self) -> int:
         return best_epoch(self.history)
 
+    @property
+    def best(self) -> dict[str, float]:
+        """That epoch's entry, which is empty before the first."""
+        return self.history[self.best_epoch - 1] if self.history else {}
+
 
 def best_epoch(history: list[dict[str, float]]) -> int:
     """The epoch, from 1, with the least validation error; without validation rows, the last."""
@@ -128,7 +133,7 @@ class Trainer:
         order = order.to(self.rows.x.device)
         batches = order[: steps * processes.count * self.rows_per_process].view(steps, processes.count, -1)
 
-        self.recipe.before_epoch(self.model.train(), epoch)
+        self.model.train()
         total = torch.zeros((), device=processes.device)
         for step, index in enumerate(batches[:, processes.rank]):
             rate = self.recipe.schedule((epoch + (step + 0.5) / steps) / self.recipe.options.epochs)

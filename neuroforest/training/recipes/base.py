@@ -96,9 +96,6 @@ class Recipe(ABC, Generic[OptionsT, ModelT]):
     def after_step(self, model: ModelT, optimizer: Optimizer) -> None:
         """Runs without gradients after each optimiser step."""
 
-    def before_epoch(self, model: ModelT, epoch: int) -> None:
-        """Runs before each epoch, counted from 0. Change buffers in place, so that a graph sees it."""
-
     def trained(self, model: ModelT) -> ModelT:
         """The model to keep, in `build`'s form."""
         return model
