@@ -15,7 +15,7 @@ import numpy as np
 from sklearn import metrics
 
 from benchmarks.table_data import tables_in
-from benchmarks.tables import lightgbm, prepared
+from benchmarks.tables import TINY_SIZES, lightgbm, prepared
 from neuroforest.sklearn import NeuralForestRegressor
 
 TIE = 0.01  # of the targets' deviation
@@ -42,7 +42,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--tiny", action="store_true")
     args = parser.parse_args(argv)
-    sizes = {"epochs": 2, "grown_trees": 20} if args.tiny else {}
+    sizes = TINY_SIZES if args.tiny else {}
     has_rival = importlib.util.find_spec("lightgbm") and not args.tiny
     print(
         "| Table | Test rows | Loss | Coverage (below, at most) | Loss over LightGBM's | Its coverage |\n"

@@ -25,11 +25,12 @@ from neuroforest.training.holdout import split
 
 RIVALS_VALIDATION = 0.15
 LEAST_PROBABILITY = 1e-6
+TINY_SIZES = {"epochs": 2, "grown_trees": 20}
 
 
 def forest(data: Dataset, seed: int, tiny: bool) -> Any:
     kind = NeuralForestRegressor if data.regression else NeuralForestClassifier
-    sizes = {"epochs": 2, "grown_trees": 20} if tiny else {}
+    sizes = TINY_SIZES if tiny else {}
     return kind(random_state=seed, device="cpu", **sizes).fit(data.inputs, data.targets)
 
 

@@ -19,6 +19,10 @@ LEAF_KINDS = ("probability", "logit")
 BOOST_STARTS = ("log_probability", "probability")
 
 
+def row_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    return (losses if weights is None else losses * weights).mean()
+
+
 def _checked_target(x: Tensor, target: Tensor, weights: Tensor | None) -> Tensor:
     target = as_indices("target", target)
     check_shape("target", target, x.shape[:-1], "x.shape[:-1]")
@@ -113,7 +117,7 @@ class BoostedForest(nn.Module):
             log_base = trained.detach().logsumexp(-2).log_softmax(-1)
             residuals = one_hot - self._accumulate(log_base, corrections.detach())[..., :-1, :].softmax(-1)
             losses = losses + (residuals - corrections).square().sum((-2, -1))
-        return (losses if weights is None else losses * weights).mean()
+        return row_mean(losses, weights)
 
     @torch.no_grad()
     def calibrate(self, x: Tensor, target: Tensor, weights: Tensor | None = None) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from neuroforest.models.grcan.networks import Decoder, Encoder, dense_network, initialize_for_sigmoids
 from neuroforest.models.grcan.presets import preset_architecture
 from neuroforest.nn import BoostedForest
+from neuroforest.nn.boosted import row_mean
 from neuroforest.ops.checks import check_shape
 
 
@@ -105,7 +106,7 @@ class GrCAN(nn.Module):
         rebuilt = self.decoder(code)
         check_shape("the decoder's output", rebuilt, x.shape, "x.shape")
         errors = (rebuilt - x).square().flatten(1).mean(1)
-        return loss + self.architecture.reconstruction * (errors if weights is None else errors * weights).mean()
+        return loss + self.architecture.reconstruction * row_mean(errors, weights)
 
     def _flatten(self, code: Tensor) -> Tensor:
         if self.architecture.global_pool and code.dim() > 2:
