@@ -76,7 +76,7 @@ class MixingTrainer(Trainer):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.start = self.model["oblique"].get_buffer("start").cpu()
+        self.start = self.model["oblique"].get_buffer("start").to(CPU, copy=True)  # finishing changes the buffer
         self.judged = replace(self.validation.mapped(Tensor.cpu), device=CPU)
         self.chosen: dict[str, Tensor] = {}  # the validation outputs of the parts that the last epoch gave to its mix
         splits = sum(len(each.feature) for each in self.model.modules() if isinstance(each, AxisForest))

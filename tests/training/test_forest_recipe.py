@@ -10,6 +10,7 @@ import torch
 
 from neuroforest.models.mixed_forest import TableForests
 from neuroforest.training import fit as fitting
+from neuroforest.training.boosting import Booster
 from neuroforest.training.data import Dataset, Rows, Task
 from neuroforest.training.objectives import SquaredError
 from neuroforest.training.predictor import Predictor
@@ -143,3 +144,11 @@ def test_folds_and_the_share_held_out_follow_each_other():
     assert [chosen(1000, folds=folds) for folds in (1, 2, 10)] == [(1, 0.2), (2, 0.2), (10, 0.1)]
     with pytest.raises(ValueError, match=r"5 folds cannot each hold out 0\.3"):
         chosen(1000, folds=5, validation=0.3)
+
+
+def test_residual_trees_start_from_outputs_that_hold_the_medians_correction(monkeypatch):
+    boosters, untuned_trees = [], Booster.untuned_trees
+    monkeypatch.setattr(Booster, "untuned_trees", lambda *given: boosters.append(given[0]) or untuned_trees(*given))
+    fit(replace(steps(101, seed=0), loss="absolute_error"), quick(folds=2, validation=0.5, grown_trees=9, epochs=1))
+    residuals = boosters[0].y - boosters[0].start
+    assert abs(boosters[0].objective.start(residuals, torch.ones(len(residuals)))) < 1e-6
