@@ -145,8 +145,8 @@ class AxisRun {
 
   AxisTask<T> rows_of(int64_t group) const {
     AxisTask<T> task = all_;
-    const int64_t rows = all_.sizes.rows, first = rows * group / groups_;
-    task.sizes.rows = rows * (group + 1) / groups_ - first;
+    const auto [first, end] = share_of(all_.sizes.rows, group, groups_);
+    task.sizes.rows = end - first;
     task.x += first * task.sizes.features;
     task.out += first * task.sizes.outputs;
     if (task.x_grad) task.x_grad += first * task.sizes.features;

@@ -37,7 +37,7 @@ class HardTile {
   // Visits every split in order, and moves on the rows that stand at it. They stay in registers throughout.
   bool sweep(const AxisTree& tree) {
     if (!is_transposed_) {
-      const int64_t padded = (rows_ + kSweptRows - 1) / kSweptRows * kSweptRows;
+      const int64_t padded = round_up(rows_, kSweptRows);
       fill_tile(x_, columns_, rows_, padded, task_.sizes.features);
       find_bounds(columns_, task_.sizes.features, padded, bounds_);
       is_transposed_ = true;

@@ -40,10 +40,6 @@ struct AxisTree {
         column(task.spans[tree].column) {}
 
   NF_INLINE bool has_leaf(int32_t child) const { return is_within(~child, first_leaf, end_leaf); }
-  // Children come later than their parent, so every path ends.
-  NF_INLINE bool has_child(int64_t split, int32_t child) const {
-    return is_within(child, split + 1, end) | has_leaf(child);
-  }
 };
 
 NF_INLINE bool can_read(const AxisTask<Real>& task, const AxisSplit& split) {
