@@ -37,18 +37,33 @@ def read_arrow(files: list[Path] | bytes, kind: str, folder: Path) -> Source:
     fields = sorted(schema, key=lambda field: order.get(field.name, len(order)))  # as before partitioning
     schema = pa.schema(field.with_type(pa.string()) if field.name in coded else field for field in fields)
     names = schema.names
+    rows = max(1000, CELLS_IN_A_BATCH // len(names))
 
     def batches() -> Iterator[pa.Table]:
         for part in parts:
             keys = ds.get_partition_keys(part.partition_expression)
-            for batch in _stored_batches(part.open(), kind, max(1000, CELLS_IN_A_BATCH // len(names))):
+            for batch in _stored_batches(part.open(), kind, rows):
                 stored = dict(zip(batch.schema.names, batch.columns))
                 columns = (stored[name] if name in stored else pa.repeat(keys.get(name), len(batch)) for name in names)
                 yield pa.table([_plain(column.cast(to)) for column, to in zip(columns, schema.types)], names)
 
     index = {at for at, name in enumerate(names) if name in pandas.get("index_columns", ()) or "__index_level_" in name}
     text = {at for at, kind in enumerate(schema.types) if not _is_quantity(kind)}
-    return Source(names, len(names), batches, text_columns=text, index_columns=index)
+    return Source(names, len(names), lambda: _joined(batches(), rows), text_columns=text, index_columns=index)
+
+
+def _joined(batches: Iterator[pa.Table], most_rows: int) -> Iterator[pa.Table]:
+    """Small parts are predicted together: faster, and rounded as the rows of one file are."""
+    waiting: list[pa.Table] = []
+    rows = 0
+    for batch in batches:
+        if waiting and (rows + len(batch) > most_rows or batch.schema != waiting[0].schema):
+            yield pa.concat_tables(waiting)
+            waiting, rows = [], 0
+        waiting.append(batch)
+        rows += len(batch)
+    if waiting:
+        yield pa.concat_tables(waiting)
 
 
 def read_sheet(file: IO[bytes], format: FileFormat, layout: Layout | None) -> Source:
