@@ -16,6 +16,7 @@ from neuroforest.ops.checks import check_shape
 from neuroforest.ops.indices import as_indices
 
 LEAF_KINDS = ("probability", "logit")
+_RIVALS_WITHIN = 10.0  # nats below the best of the wrong classes
 BOOST_STARTS = ("log_probability", "probability")
 
 
@@ -136,7 +137,11 @@ class BoostedForest(nn.Module):
             raise ValueError("calibrate needs rows whose scores are finite, and finite weights of at least 0")
         shares = shares / shares.sum()
         doubt = 1 / (1 / shares.square().sum() + 2)  # unequal weights are worth fewer rows
-        labels = torch.where(F.one_hot(target.flatten(), classes).bool(), 1 - doubt, doubt / max(classes - 1, 1))
+        is_label = F.one_hot(target.flatten(), classes).bool()
+        others = scores.masked_fill(is_label, -torch.inf)
+        # Doubt in favour of a class that the model rules out would flatten all the others too.
+        is_rival = ~is_label & (others > others.amax(-1, keepdim=True) - _RIVALS_WITHIN)
+        labels = torch.where(is_label, 1 - doubt, doubt * is_rival / is_rival.sum(-1, keepdim=True).clamp(min=1))
         # The log-loss is convex in 1 / temperature, so the sign of its slope says which way the least lies.
         exponent = scores.new_zeros(())
         for halvings in range(16):

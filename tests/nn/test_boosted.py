@@ -183,3 +183,15 @@ def test_calibrating_on_a_bad_row_is_refused_and_keeps_the_temperature(value, we
     with pytest.raises(ValueError, match="finite"):
         model.calibrate(x, torch.randint(3, (9,)), weights)
     assert model.temperature == 2
+
+
+def test_a_class_that_is_ruled_out_does_not_move_the_temperature(monkeypatch):
+    scores = 3 * torch.randn(200, 1, 2)
+    labels = torch.multinomial(scores[:, 0].softmax(-1), 1)[:, 0]
+    temperatures = []
+    for given in (scores, torch.cat([scores, torch.full((200, 1, 1), -1400.0)], -1)):
+        forest = BoostedForest(4, given.shape[-1], trees=1, depth=1)
+        monkeypatch.setattr(forest, "stages", lambda x, given=given: given)
+        forest.calibrate(torch.zeros(200, 4), labels)
+        temperatures.append(float(forest.temperature))
+    assert temperatures[1] == pytest.approx(temperatures[0], rel=1e-3)
